@@ -1,0 +1,80 @@
+"""What an optimizer sees of a problem, and what it reports back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from minidl.backends import Backend
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array."""
+
+Scalar: TypeAlias = Any
+"""A number, or a 0-d array that stays on the device until somebody reads it."""
+
+ArrayModule: TypeAlias = Any
+"""`numpy` or `cupy`."""
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Curvature(Protocol):
+    """The model f(w + p) ≈ value + gradientᵀp + ½ pᵀGp, with G the Gauss-Newton matrix at w."""
+
+    @property
+    def value(self) -> Scalar: ...
+
+    @property
+    def gradient(self) -> Array: ...
+
+    def __matmul__(self, v: Array) -> Array: ...
+
+    def dense(self) -> Array: ...
+
+    def diagonal(self) -> Array: ...
+
+    def solve(self, damping: float, scale: Array | None = None) -> Array:
+        """The step p with (G + λD)p = −∇f, where D = diag(scale) or I. It is NaN if G is not finite."""
+
+
+class Problem(Protocol):
+    """A function of one flat vector: a network's loss on a batch, or Rosenbrock's valley."""
+
+    @property
+    def backend(self) -> Backend: ...
+
+    def value(self, w: Array) -> Scalar: ...
+
+    def value_and_grad(self, w: Array) -> tuple[Scalar, Array]:
+        """f(w) and ∇f(w). The gradient is the caller's to keep."""
+
+    def gauss_newton(self, w: Array, *, one_row: bool = False) -> Curvature:
+        """G at w; with `one_row`, the cheaper G that has one Jacobian row a sample."""
+
+    def unflatten(self, v: Array) -> dict[str, Array]:
+        """A vector like w as named views, for optimizers that treat matrices as matrices."""
+
+
+@dataclass(slots=True)
+class Step:
+    """The record of one optimizer step."""
+
+    loss: Scalar
+    """f where the step began."""
+    step_size: float = 0.0
+    accepted: bool = True
+    """False if the weights stayed where they were."""
+    damping: float | None = None
+    trials: int = 0
+    """Points that a line search or a damping loop tried."""
+    valid: bool = True
+    """False if the step could not even be computed, because f or its derivatives were not finite."""
+
+
+class Stepper(Protocol):
+    """An optimizer is any object with this one method."""
+
+    def step(self, objective: Problem, w: Array) -> Step:
+        """Move w, in place."""
