@@ -1,0 +1,56 @@
+"""The shape of a suite: a function from the command's options to one table."""
+
+from __future__ import annotations
+
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+Cell: TypeAlias = float | str | None
+Row: TypeAlias = dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a suite measured. A column whose heading ends in "speedup" is held to `--baseline`."""
+
+    title: str
+    rows: dict[str, Row]
+    """From the name of a case to its cells, by heading."""
+    note: str = ""
+    plot: str = "speedup"
+    """The column to draw. Rows named "case: contender" are drawn side by side."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line asks of every suite."""
+
+    only: str = ""
+    """Run only the cases whose name contains this."""
+    peers: bool = True
+    compile: bool = False
+    """Try `torch.compile` too."""
+    seconds: float = 0.4
+    """How long to repeat each timed step."""
+    data_dir: Path | None = None
+
+    # The axes of the `backends` suite.
+    backends: tuple[str, ...] = ("numba", "numpy", "cupy")
+    networks: tuple[str, ...] = ("cifar10", "mnist-small")
+    optimizers: tuple[str, ...] = ("sgd", "lm")
+    dtypes: tuple[str, ...] = ("float32", "float64")
+    batch_sizes: tuple[int, ...] = (32,)
+    input_shape: tuple[int, ...] | None = None
+
+
+class Skipped(Exception):
+    """A backend, peer or data set is not there. The message says which."""
+
+
+def require(*modules: str) -> None:
+    """Skip unless these modules are installed."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise Skipped(f"{module} is not installed")
