@@ -1,0 +1,115 @@
+"""What one run was asked to do, and what came of it, for data sets and games alike."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+Progress: TypeAlias = Callable[[float, str], None]
+"""Told the fraction of a run that is done, and a few words such as "loss 0.31"."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that decides a run. Equal settings give the same run."""
+
+    task: str
+    optimizer: str
+    options: dict[str, Any] = field(default_factory=dict)
+    """The optimizer's keyword arguments, such as lr."""
+    schedule: str | None = None
+    """How options["lr"] changes over the run; None leaves it to the optimizer."""
+    batch_size: int | None = 64
+    """None is the full batch."""
+    epochs: int | None = None
+    steps: int | None = None
+    """Optimizer steps on a data set, environment steps in a game."""
+    seconds: float | None = None
+    seed: int = 0
+    backend: str = "numba"
+    dtype: str = "float32"
+    model: str | None = None
+    """A network's name or "file.py:factory"; None is the task's own."""
+    loss: str | None = None
+    """The loss to descend, if not the task's own. Curves always show the task's own."""
+    evaluations: int = 10
+    """Points on the curves that cost an evaluation."""
+    agent: dict[str, Any] = field(default_factory=dict)
+    """Q-learning settings that differ from the game's own."""
+
+
+@dataclass
+class Curve:
+    """A quantity along a run, against steps and against seconds of training."""
+
+    step: list[int] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    value: list[float] = field(default_factory=list)
+
+    def add(self, step: int, seconds: float, value: float) -> None:
+        self.step.append(int(step))
+        self.seconds.append(float(seconds))
+        self.value.append(float(value))
+
+
+@dataclass
+class Result:
+    """The outcome of one run. Figures that do not apply to its task are None."""
+
+    settings: Settings
+    status: str
+    """One of "finished", "converged", "diverged", and "failed" if the optimizer refused the problem."""
+    message: str = ""
+    seconds: float = 0.0
+    """Training alone, without compiling or evaluating."""
+    steps: int = 0
+    """Optimizer steps taken."""
+    seconds_per_step: float | None = None
+    train_loss: float | None = None
+    train_accuracy: float | None = None
+    test_loss: float | None = None
+    test_accuracy: float | None = None
+    mean_return: float | None = None
+    env_steps: int | None = None
+    parameters: int = 0
+    peak_memory: int | None = None
+    """Bytes: the optimizer's state and the most that one step allocates."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """Evaluations on a batch: "values", "gradients", "jacobians" and "products"."""
+    curves: dict[str, Curve] = field(default_factory=dict)
+    """Data sets: "train_loss", "train_accuracy", "test_loss", "test_accuracy".
+    Games: "train_loss", "q_value", "return", "update_seconds"."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status not in ("diverged", "failed")
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Result:
+        curves = {
+            name: Curve(c["step"], c["seconds"], [math.nan if v is None else v for v in c["value"]])
+            for name, c in saved["curves"].items()
+        }
+        return cls(**{**saved, "settings": Settings(**saved["settings"]), "curves": curves})
+
+    def save(self, path: Path) -> None:
+        write_json(path, asdict(self))
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Write strict JSON, with null for what is not finite. A reader sees the old file or the new one."""
+    strict = json.loads(json.dumps(content), parse_constant=lambda _: None)
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(json.dumps(strict, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    partial.replace(path)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
