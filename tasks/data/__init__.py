@@ -1,0 +1,34 @@
+"""Data sets, standardized and ready to train on: the built-in ones, and users' own arrays."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from minidl.tasks.data import builtin
+from minidl.tasks.data.arrays import from_arrays, from_npz
+from minidl.tasks.data.dataset import Dataset
+
+__all__ = ["NAMES", "Dataset", "from_arrays", "load"]
+
+NAMES = ("digits", "mnist", "fashion-mnist", "cifar10", "sinc")
+
+
+def load(task: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None = None) -> Dataset:
+    """The built-in data set called `task`, or the one in the `.npz` file at that path.
+
+    Published sets are read from `data_dir` (by default `MINIDL_DATA`, or else the user's cache folder),
+    and downloaded if they are not there.
+    """
+    match task:
+        case "digits":
+            return builtin.digits()
+        case "sinc":
+            return builtin.sinc()
+        case "mnist" | "fashion-mnist":
+            return builtin.mnist(task, data_dir)
+        case "cifar10":
+            return builtin.cifar10(data_dir)
+    if Path(task).suffix.lower() == ".npz":
+        return from_npz(Path(task).expanduser())
+    raise ValueError(f"unknown data set {str(task)!r}; choose from {', '.join(NAMES)}, or give an .npz file")

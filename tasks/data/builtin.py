@@ -1,0 +1,75 @@
+"""The built-in data sets."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+
+from minidl.tasks.data import formats
+from minidl.tasks.data.dataset import Dataset, Part, split
+from minidl.tasks.data.sources import SOURCES, Folder
+
+_DIGITS = tuple("0123456789")
+_CLOTHES = ("top", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
+_THINGS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+# The files of these two sets have the same names, so a folder may hold the wrong one.
+_FIRST_LABELS = {(5, 0, 4, 1, 9): "mnist", (9, 0, 0, 3, 0): "fashion-mnist"}
+
+
+def digits() -> Dataset:
+    """The 1,797 8×8 digits that come with scikit-learn, a fifth of them for testing."""
+    # Reading its file takes a few milliseconds; importing scikit-learn takes most of a second.
+    package = importlib.util.find_spec("sklearn")
+    if package is None or package.origin is None:
+        raise FileNotFoundError("the digits come with scikit-learn: pip install scikit-learn")
+    table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
+    images, labels = table[:, :-1].reshape(-1, 1, 8, 8), table[:, -1]
+    return Dataset.standardized("digits", *split(images, labels, 0.2), _DIGITS)
+
+
+def sinc() -> Dataset:
+    """y = sin(10πx)/(10πx) at 20,000 even steps over [−1, 1], and at 2,000 random points. Not rescaled."""
+    x_train = np.linspace(-1, 1, 20_000, dtype=np.float32)[:, None]
+    x_test = np.random.default_rng(0).uniform(-1, 1, (2_000, 1)).astype(np.float32)
+    y_train, y_test = (np.sinc(10 * x.astype(np.float64)).astype(np.float32) for x in (x_train, x_test))
+    return Dataset("sinc", x_train, y_train, x_test, y_test)
+
+
+def mnist(name: str, data_dir: Folder) -> Dataset:
+    """MNIST or Fashion-MNIST."""
+    train, test = _idx_part(name, data_dir, "train"), _idx_part(name, data_dir, "t10k")
+    return Dataset.standardized(name, train, test, _DIGITS if name == "mnist" else _CLOTHES)
+
+
+def cifar10(data_dir: Folder) -> Dataset:
+    """CIFAR-10, from its batches if they are unpacked, or else from an archive."""
+    source = SOURCES["cifar10"]
+    files = [source.find(data_dir, f"{batch}.bin", batch) for batch in formats.CIFAR_BATCHES]
+    if all(files):
+        batches = [formats.read_cifar_batch(file) for file in files if file]
+    else:
+        names = [f"cifar-10-{version}.{end}" for end in ("tar", "tar.gz") for version in ("binary", "python")]
+        archive = source.find(data_dir, *names) or source.download(data_dir, "cifar-10-binary.tar.gz")
+        batches = formats.read_cifar_archive(archive)
+    images, labels = map(np.concatenate, zip(*batches[:-1]))
+    return Dataset.standardized("cifar10", (images, labels), batches[-1], _THINGS)
+
+
+def _idx_part(name: str, data_dir: Folder, part: str) -> Part:
+    source = SOURCES[name]
+    image_file, label_file = (
+        source.find(data_dir, file, file.replace("-idx", ".idx"), f"{file}.gz")
+        or source.download(data_dir, f"{file}.gz")
+        for file in (f"{part}-images-idx3-ubyte", f"{part}-labels-idx1-ubyte")
+    )
+    images, labels = formats.read_idx(image_file, 3), formats.read_idx(label_file, 1)
+    if images.shape != (len(labels), 28, 28):
+        raise ValueError(f"{image_file} has shape {images.shape}, not a 28×28 image for each of its labels")
+    if labels.max() > 9:
+        raise ValueError(f"{label_file} is damaged: it has the label {labels.max()}, with 10 classes")
+    if (actual := _FIRST_LABELS.get(tuple(labels[:5].tolist()), name)) != name:
+        raise ValueError(f"{label_file.parent} holds {actual}, not {name}; give --data-dir another folder")
+    return images[:, None], labels

@@ -1,0 +1,53 @@
+"""Users' own models and optimizers, named on the command line as `file.py:name`."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from minidl import Layer, Sequential
+
+
+def load(spec: str) -> Any:
+    """The object that `file.py:name` names. The file runs once a process."""
+    file, _, name = spec.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise ValueError(f"expected file.py:name, got {spec!r}")
+    if not Path(file).is_file():
+        raise FileNotFoundError(f"there is no file {file}")
+    module = _run(Path(file).resolve())
+    if not hasattr(module, name):
+        raise ValueError(f"{file} defines no {name!r}")
+    return getattr(module, name)
+
+
+def layers(spec: str) -> list[Layer]:
+    """The layers from a function `file.py:make` that returns a Sequential or a list of layers."""
+    make = load(spec)
+    if isinstance(make, Sequential) or not callable(make):
+        raise TypeError(f"{spec} must be a function that returns a Sequential or a list of layers")
+    made = make()
+    if not isinstance(made, Sequential | list | tuple):
+        raise TypeError(f"{spec} returned a {type(made).__name__}, not a Sequential or a list of layers")
+    return list(made.layers if isinstance(made, Sequential) else made)
+
+
+@functools.cache
+def _run(path: Path) -> ModuleType:
+    # The prefix keeps a user's random.py or optim.py from replacing the module of that name.
+    spec = importlib.util.spec_from_file_location(f"minidl_plugin_{path.stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # Like a script, the file may import its neighbours.
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f"{path}, line {frames[-1].lineno}" if frames else path
+        raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
+    return module
