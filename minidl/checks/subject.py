@@ -1,0 +1,118 @@
+"""Call the code under test on fresh float64 copies, and notice when it breaks the rules of the game."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minidl.backends import Backend
+from minidl.interfaces import Array, Shape
+
+Named: TypeAlias = dict[str, Array]
+
+REPEATS = 8
+"""Calls that must agree. Unseeded dropout of a few numbers often repeats a mask once, but not this often."""
+
+
+class Fault(Exception):
+    """A fault that makes it pointless to compare derivatives."""
+
+
+@dataclass
+class Subject:
+    """A function of named arrays, with its derivative in reverse mode. Its methods speak host arrays."""
+
+    forward: Callable[[Named], tuple[Array, Any]]
+    """arrays ↦ (out, cache)"""
+    backward: Callable[[Array, Any], Named]
+    """(dout, cache) ↦ the gradients of ⟨dout, out⟩"""
+    backend: Backend
+    names: tuple[str, str] = ("forward", "backward")
+    constants: Named = field(default_factory=dict)
+    """Arrays that `forward` is given too, and that have no gradient."""
+
+    def output(self, point: Named) -> Array:
+        return self._to_host(self.forward(self._copies(point))[0])
+
+    def checked_output(self, point: Named) -> Array:
+        """The output, once it has proved finite and repeatable, and has left the inputs alone."""
+        name = self.names[0]
+        arrays = self._copies(point)
+        out = self._to_host(self.forward(arrays)[0])
+        self._require_unchanged(name, arrays, point | self.constants)
+        _require_finite(out, f"the result of {name}")
+        for _ in range(REPEATS):
+            _require_same(name, out, self.output(point))
+        return out
+
+    def checked_gradients(self, point: Named, dout: Array) -> Named:
+        """The gradients, once they have proved finite, repeatable and of the right shapes."""
+        gradients, again = self._gradients(point, dout), self._gradients(point, dout)
+        for name, x in point.items():
+            require_shape(gradients[name], x.shape, f"the gradient in {name}")
+            _require_finite(gradients[name], f"the gradient in {name}")
+            _require_same(self.names[1], gradients[name], again[name])
+        return gradients
+
+    def _gradients(self, point: Named, dout: Array) -> Named:
+        name = self.names[1]
+        arrays, upstream = self._copies(point), self.backend.asarray(dout.copy())
+        cache = self.forward(arrays)[1]
+        try:
+            gradients = self.backward(upstream, cache)
+        except (ValueError, IndexError) as error:  # NumPy's words for shapes that do not fit
+            raise Fault(f"{name} raised {type(error).__name__}: {error}") from error
+        self._require_unchanged(name, arrays, point | self.constants)
+        self._require_unchanged(name, {"dout": upstream}, {"dout": dout})
+        if absent := [each for each in point if gradients.get(each) is None]:
+            raise Fault(f"{name} returned no gradient for {', '.join(absent)}")
+        return {each: self._to_host(gradients[each]) for each in point}
+
+    def _copies(self, point: Named) -> Named:
+        return {name: self.backend.asarray(x.copy()) for name, x in (point | self.constants).items()}
+
+    def _to_host(self, a: Array) -> Array:
+        """A copy, since the code under test may reuse its buffer."""
+        return np.array(to_host(self.backend, a), order="C")
+
+    def _require_unchanged(self, function: str, arrays: Named, originals: Named) -> None:
+        for name, original in originals.items():
+            if not np.array_equal(self.backend.to_host(arrays[name]), original):
+                raise Fault(f"{function} mutated its input {name}: work on a copy, not in place")
+
+
+def to_host(backend: Backend, a: Any) -> Array:
+    """An array of the backend, a list or a number as a NumPy array."""
+    return backend.to_host(a) if isinstance(a, backend.xp.ndarray) else np.asarray(a)
+
+
+def epsilon(*arrays: Array) -> float:
+    """The machine epsilon of float32 if any of these arrays is that coarse, and otherwise of float64."""
+    coarse = any(a.dtype.kind == "f" and a.dtype.itemsize < 8 for a in arrays)
+    return float(np.finfo(np.float32 if coarse else np.float64).eps)
+
+
+def require_shape(a: Array, shape: Shape, what: str) -> None:
+    if a.shape != shape:
+        hint = ": is it transposed?" if a.shape == shape[::-1] else ""
+        raise Fault(f"{what} has shape {a.shape}, and should have shape {shape}{hint}")
+
+
+def _require_finite(a: Array, what: str) -> None:
+    if a.dtype.kind not in "fiub":
+        raise Fault(f"{what} is not an array of real numbers")
+    if not np.isfinite(a).all():
+        raise Fault(f"{what} is not finite: it holds {a[~np.isfinite(a)][0]}")
+
+
+def _require_same(function: str, first: Array, second: Array) -> None:
+    """Not bit for bit: threads may add their shares up in any order."""
+    slack = 1000 * epsilon(first) * np.abs(first).max(initial=0)
+    if first.shape != second.shape or not np.allclose(first, second, rtol=0, atol=slack):
+        raise Fault(
+            f"{function} is not deterministic: the same inputs gave different results. "
+            "If it draws random numbers, seed them inside it"
+        )
