@@ -1,0 +1,191 @@
+"""Deep Q-learning: act ε-greedily, remember what happened, and fit Q to a batch of memories.
+
+    a* = argmax Q(s′, ·)
+    target = return + discount · Q⁻(s′, a*)
+
+Q⁻ is the target network: a copy of Q that is refreshed now and then. The replay buffer gives the n-step
+return and its discount. Letting Q choose a* and Q⁻ value it is Double Q-learning; the plain form lets Q⁻
+do both, and so overrates whatever action its noise favours.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidl import Objective, Sequential
+from minidl.interfaces import Stepper
+from minidl.objective import Counts
+from minidl.tasks.rl.games import Game
+from minidl.tasks.rl.loss import TemporalDifference
+from minidl.tasks.rl.policy import Episodes, q_values
+from minidl.tasks.rl.replay import Batch, ReplayBuffer
+from minidl.validation import require_whole
+
+
+@dataclass(frozen=True)
+class DQNSettings:
+    """The defaults suit CartPole. Steps are the environment's."""
+
+    steps: int = 50_000
+    batch_size: int = 128
+    gamma: float = 0.99
+    n_step: int = 3
+    double: bool = True
+    buffer: int = 50_000
+    """Frames that the replay buffer holds."""
+    warmup: int = 1000
+    """Steps of random play before the first update."""
+    train_every: int = 4
+    target_every: int = 200
+    epsilon_start: float = 1.0
+    epsilon_end: float = 0.05
+    exploration: float = 0.2
+    """The fraction of the run over which ε falls from its start to its end."""
+    evaluation_episodes: int = 20
+    """Episodes in each of the evaluations that pick the checkpoint to keep."""
+    fresh_episodes: int = 100
+    """Episodes behind the reported return."""
+
+    def __post_init__(self) -> None:
+        fractions = ("gamma", "epsilon_start", "epsilon_end", "exploration")
+        for name, value in vars(self).items():
+            if name in fractions:
+                if not isinstance(value, int | float) or not 0 <= value <= 1:
+                    raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
+            elif name == "double":
+                if value not in (True, False):
+                    raise ValueError(f"double must be true or false, not {value!r}")
+            else:
+                require_whole(0 if name == "warmup" else 1, **{name: str(value) if value is None else value})
+        if not self.updates:
+            raise ValueError(f"{self.steps} steps allow no update after a warmup of {self.warmup}: take more")
+
+    @property
+    def updates(self) -> int:
+        return max(self.steps - self.warmup, 0) // self.train_every
+
+    def epsilon(self, step: int) -> float:
+        if step < self.warmup:
+            return 1.0
+        done = min(step / max(self.exploration * self.steps, 1), 1)
+        return self.epsilon_start + done * (self.epsilon_end - self.epsilon_start)
+
+
+@dataclass
+class Counters:
+    steps: int = 0
+    updates: int = 0
+    episode: int = 0
+    actions: list[int] = field(default_factory=list)
+    """Those of the episode under way. With its seed, they lead the environment back to where it is."""
+    evaluations: Counts = field(default_factory=Counts)
+
+
+class Update(NamedTuple):
+    loss: float
+    """The batch's mean δ² before the step. It is not finite once the run has diverged."""
+    q_value: float
+    """The batch's mean of Q⁻(s′, a*)."""
+    seconds: float
+    """The optimizer's step alone."""
+
+
+class DQN:
+    """Trains `model` in place, one environment step at a time. It takes `game.inputs`."""
+
+    def __init__(
+        self, game: Game, model: Sequential, optimizer: Stepper, settings: DQNSettings, seed: int = 0
+    ) -> None:
+        game.require_fit(model)
+        self.game, self.model, self.optimizer, self.settings, self.seed = (
+            game,
+            model,
+            optimizer,
+            settings,
+            seed,
+        )
+        self.target = model.to()
+        self.rng = np.random.default_rng(seed)
+        self.counters = Counters()
+        self.env = game.make()
+        frame = self.rewind()
+        # A short run needs less room: a step adds one frame, or two if it ends an episode.
+        capacity = min(settings.buffer, 2 * settings.steps + game.stack + settings.n_step)
+        self.replay = ReplayBuffer(
+            capacity, frame, stack=game.stack, gamma=settings.gamma, n_step=settings.n_step
+        )
+        self.replay.begin(frame)
+        if hasattr(optimizer, "prepare"):
+            optimizer.prepare(settings.updates, 1)
+
+    def step(self) -> Update | None:
+        """Act once and, when it is time, update."""
+        settings, counters = self.settings, self.counters
+        self.act(self.choose(settings.epsilon(counters.steps)))
+        counters.steps += 1
+        if counters.steps % settings.target_every == 0:
+            self.target.params = self.model.params
+        learning = counters.steps - settings.warmup
+        return self.update() if learning > 0 and learning % settings.train_every == 0 else None
+
+    def choose(self, epsilon: float) -> int:
+        if self.rng.random() < epsilon:
+            return self.game.random_action(self.rng)
+        return int(q_values(self.model, self.game.inputs(self.replay.state)).argmax())
+
+    def act(self, action: int) -> None:
+        frame, reward, terminated, truncated, _ = self.env.step(action)
+        self.replay.add(action, float(reward), frame, terminated)
+        self.counters.actions.append(action)
+        if terminated or truncated:
+            self.counters.episode += 1
+            self.counters.actions.clear()
+            self.replay.begin(self.rewind())
+
+    def update(self) -> Update:
+        batch = self.replay.sample(self.rng, self.settings.batch_size)
+        future = self.future_values(batch)
+        q_value = float(future.sum()) / len(future)
+        if not math.isfinite(q_value):
+            return Update(math.nan, q_value, 0.0)
+        objective = self.objective(batch, future)
+        start = self.clock()
+        step = self.optimizer.step(objective, self.model.params)
+        loss = float(step.loss) if step.valid else math.nan
+        self.counters.updates += 1
+        return Update(loss, q_value, self.clock() - start)
+
+    def future_values(self, batch: Batch) -> NDArray[Any]:
+        """Q⁻(s′, a*) for each transition."""
+        x = self.game.inputs(batch.next_states)
+        values = q_values(self.target, x)
+        best = (q_values(self.model, x) if self.settings.double else values).argmax(axis=1)
+        return np.asarray(values[np.arange(len(best)), best])
+
+    def objective(self, batch: Batch, future: NDArray[Any]) -> Objective:
+        y = np.array([batch.actions, batch.returns + batch.discounts * future]).T
+        objective = Objective(self.model, TemporalDifference(), self.game.inputs(batch.states), y)
+        objective.counts = self.counters.evaluations
+        return objective
+
+    def clock(self) -> float:
+        """Seconds, without those spent on compiling."""
+        return time.perf_counter() - self.model.backend.compile_seconds
+
+    def state(self) -> dict[str, Any]:
+        """Everything that changes, for a checkpoint. After restoring it, call `rewind`."""
+        weights = {"w": self.model.params, "target": self.target.params}
+        return weights | {name: getattr(self, name) for name in ("optimizer", "replay", "rng", "counters")}
+
+    def rewind(self) -> NDArray[Any]:
+        """Reset the environment and play the episode under way up to now. Returns its first frame."""
+        frame, _ = self.env.reset(seed=Episodes.TRAINING.seed(self.seed, self.counters.episode))
+        for action in self.counters.actions:
+            self.env.step(action)
+        return np.asarray(frame)

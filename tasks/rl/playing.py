@@ -1,0 +1,135 @@
+"""Watch an agent, in a window or as a GIF, or play Flappy Bird yourself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from minidl import Sequential, load
+from minidl.tasks.rl import games
+from minidl.tasks.rl.games import Env, Game
+from minidl.tasks.rl.policy import Episode, Episodes, q_values
+from minidl.tasks.rl.window import Window
+from minidl.validation import require_whole
+
+GIF_SECONDS, LONGEST_GIF = 20, 120  # every frame stays in memory until the file is written
+
+
+class Film:
+    """Takes pictures as a window does, and makes a GIF of them."""
+
+    def __init__(self, frames_per_second: int) -> None:
+        self.frames_per_second = frames_per_second
+        self.frames: list[Image.Image] = []
+
+    def show(self, picture: NDArray[np.uint8]) -> None:
+        self.frames.append(Image.fromarray(picture).quantize(32, Image.Quantize.FASTOCTREE))
+
+    def save(self, path: Path) -> None:
+        # A GIF counts hundredths of a second, so round each frame's start and not its length.
+        starts = 10 * np.round(100 * np.arange(len(self.frames) + 1) / self.frames_per_second)
+        first, *rest = self.frames
+        first.save(path, "GIF", save_all=True, append_images=rest, duration=np.diff(starts).tolist(), loop=0)
+
+
+class Shown(gym.Wrapper[Any, Any, Any, Any]):
+    """Shows every frame, and cuts the episode off once the viewer has left or the frames are used up."""
+
+    def __init__(self, env: Env, screen: Window | Film, seconds: float) -> None:
+        super().__init__(env)
+        self.screen = screen
+        self.frames_left = seconds * screen.frames_per_second
+
+    @property
+    def done(self) -> bool:
+        return self.frames_left <= 0 or (isinstance(self.screen, Window) and self.screen.dismissed)
+
+    def show(self) -> None:
+        self.screen.show(np.asarray(self.env.render()))
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.show()
+        self.frames_left -= 1
+        return observation, reward, terminated, truncated or self.done, info
+
+
+def play(
+    game: str,
+    agent: Path | None = None,
+    *,
+    gif: Path | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    seconds: float | None = None,
+    backend: str = "numba",
+) -> list[str]:
+    """Let `agent` (a run's folder or a model's file) or, without one, a person play. Returns the scores.
+
+    An agent plays one episode unless told more; a person plays until the window is closed.
+    """
+    require_whole(1, episodes=episodes)
+    require_whole(0, seed=seed)
+    if seconds is not None and not 0 < seconds <= (LONGEST_GIF if gif else math.inf):
+        raise ValueError(f"seconds must be above 0, and at most {LONGEST_GIF} for a GIF, not {seconds}")
+    found = games.find(game)
+    if agent is None:
+        if found is not games.FLAPPY or gif:
+            raise ValueError("name a trained agent: a person can play only flappy, and only in a window")
+        return _person_plays(episodes, seed, seconds or math.inf)
+
+    model = load(agent / "checkpoint.npz" if agent.is_dir() else agent, backend)
+    found.require_fit(model)
+    with gym.make(found.env_id, render_mode="rgb_array") as env:
+        rate = env.metadata.get("render_fps", 30)
+        if gif is None:
+            with closing(Window(found.name, rate)) as window:
+                return _agent_plays(found, model, Shown(env, window, seconds or math.inf), episodes, seed)
+        film = Film(rate)
+        scores = _agent_plays(found, model, Shown(env, film, seconds or GIF_SECONDS), episodes, seed)
+        film.save(gif)
+        return scores
+
+
+def _agent_plays(game: Game, model: Sequential, shown: Shown, episodes: int | None, seed: int) -> list[str]:
+    def greedy(episode: Episode) -> int:
+        return int(q_values(model, np.reshape(episode.frames, (1, *game.input_shape))).argmax())
+
+    return _scores(game.adapt(shown), game.stack, shown, greedy, episodes or 1, seed)
+
+
+def _person_plays(episodes: int | None, seed: int, seconds: float) -> list[str]:
+    env = gym.make(games.FLAPPY.env_id, render_mode="rgb_array", max_episode_steps=-1)
+    with closing(Window("Space flaps, Esc quits", env.metadata["render_fps"])) as window:
+        shown = Shown(env, window, seconds)
+
+        def keyboard(episode: Episode) -> int:
+            if episode.score is None:  # no frame has been played: the bird waits for the first flap
+                shown.show()
+                while not (window.pressed or window.dismissed):
+                    shown.show()
+            return int(window.pressed)
+
+        return _scores(shown, 1, shown, keyboard, episodes or math.inf, seed)
+
+
+def _scores(
+    env: Env, stack: int, shown: Shown, policy: Callable[[Episode], int], episodes: float, seed: int
+) -> list[str]:
+    lines: list[str] = []
+    while len(lines) < episodes and not shown.done:
+        episode = Episode.begin(env, stack, Episodes.FRESH.seed(seed, len(lines)))
+        while not episode.over:
+            episode.act(policy(episode))
+        score = "" if episode.score is None else f", score {episode.score}"
+        ending = " (cut short)" if shown.done else ""
+        lines.append(f"episode {len(lines) + 1}: return {episode.total_reward:.1f}{score}{ending}")
+    return lines

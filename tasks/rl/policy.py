@@ -1,0 +1,66 @@
+"""The greedy policy of a Q-network, and how well it plays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidl import Sequential
+from minidl.tasks.rl.games import Env, Game
+
+
+class Episodes(IntEnum):
+    """Three sets of episodes that share no seed, within a run or between runs."""
+
+    TRAINING = 0
+    EVALUATION = 1
+    """These pick the checkpoint to keep."""
+    FRESH = 2
+    """These give the reported result."""
+
+    def seed(self, run_seed: int, episode: int) -> int:
+        return ((run_seed << 32) + episode) * len(Episodes) + self
+
+
+def q_values(model: Sequential, x: NDArray[Any]) -> NDArray[Any]:
+    """Q(s, ·) for each state, on the host."""
+    return np.asarray(model.backend.to_host(model(x)))
+
+
+@dataclass
+class Episode:
+    """An episode under way, with the stack of its last frames."""
+
+    env: Env
+    frames: list[NDArray[Any]]
+    total_reward: float = 0.0
+    score: int | None = None
+    """The game's own count, if it keeps one: Flappy Bird's pipes."""
+    over: bool = False
+
+    @classmethod
+    def begin(cls, env: Env, stack: int, seed: int) -> Episode:
+        return cls(env, [env.reset(seed=seed)[0]] * stack)
+
+    def act(self, action: int) -> None:
+        frame, reward, terminated, truncated, info = self.env.step(action)
+        self.frames = [*self.frames[1:], frame]
+        self.total_reward += float(reward)
+        self.score = info.get("score")
+        self.over = terminated or truncated
+
+
+def evaluate(game: Game, model: Sequential, which: Episodes, run_seed: int, count: int) -> list[Episode]:
+    """Play greedy episodes to their ends, side by side so that one forward pass serves them all."""
+    episodes = [Episode.begin(game.make(), game.stack, which.seed(run_seed, i)) for i in range(count)]
+    while playing := [episode for episode in episodes if not episode.over]:
+        x = game.inputs(np.array([episode.frames for episode in playing]))
+        for episode, action in zip(playing, q_values(model, x).argmax(axis=1).tolist()):
+            episode.act(action)
+    for episode in episodes:
+        episode.env.close()
+    return episodes

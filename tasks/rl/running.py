@@ -1,0 +1,137 @@
+"""One run of DQN on a game: train, evaluate along the way, keep the best network, and report on it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, field, fields
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from minidl import Sequential
+from minidl.interfaces import Stepper
+from minidl.tasks.checkpoint import Checkpoint, peak_memory
+from minidl.tasks.results import Curve, Progress, Result, Settings
+from minidl.tasks.rl import games, presets
+from minidl.tasks.rl.dqn import DQN, DQNSettings, Update
+from minidl.tasks.rl.policy import Episodes, evaluate
+
+CURVE_POINTS = 200
+UPDATE_CURVES = ("train_loss", "q_value", "update_seconds")  # in the order of Update's fields
+
+
+@dataclass
+class Log:
+    """The curves of a run so far."""
+
+    seconds: float = 0.0
+    optimizer_seconds: float = 0.0
+    diverged: bool = False
+    curves: dict[str, Curve] = field(default_factory=lambda: {c: Curve() for c in (*UPDATE_CURVES, "return")})
+    window: list[Update] = field(default_factory=list)
+    """The updates whose mean will be the next point."""
+
+    def record(self, dqn: DQN, update: Update) -> None:
+        self.optimizer_seconds += update.seconds
+        self.diverged = not math.isfinite(update.loss)
+        self.window.append(update)
+        updates = dqn.settings.updates
+        if len(self.window) * CURVE_POINTS >= updates or dqn.counters.updates == updates:
+            for name, mean in zip(UPDATE_CURVES, np.mean(self.window, axis=0)):
+                self.curves[name].add(dqn.counters.steps, self.seconds, mean)
+            self.window.clear()
+
+
+def defaults(task: str, optimizer: str) -> dict[str, Any]:
+    """The fields of `Settings` that suit this game and optimizer."""
+    name = games.find(task).name
+    own = presets.dqn_settings(name)
+    budget = {"steps": own.steps, "batch_size": own.batch_size, "evaluations": presets.evaluations(name)}
+    return budget | presets.optimizer_settings(name, optimizer)
+
+
+def run(
+    settings: Settings,
+    optimizer: Stepper,
+    model: Sequential | None = None,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = lambda fraction, words: None,
+) -> Result:
+    """Train, or go on from `checkpoint`. The checkpoint's model is the best so far, on raw observations."""
+    game = games.find(settings.task)
+    model = model or Sequential(game.layers(), settings.seed, settings.dtype, settings.backend)
+    dqn = DQN(game, model, optimizer, _dqn_settings(settings, game.name), settings.seed)
+    best, log = game.on_observations(model), Log()
+    state = dqn.state() | {"best": best.params, "log": log}
+    if checkpoint and checkpoint.restore(model.backend, **state):
+        dqn.rewind()
+
+    counters, total, returns = dqn.counters, dqn.settings.steps, log.curves["return"]
+    evaluation_steps = {total * (i + 1) // settings.evaluations for i in range(settings.evaluations)}
+    with dqn.env, model.backend.training(), np.errstate(all="ignore"):  # an overflow shows as "diverged"
+        while counters.steps < total and not log.diverged:
+            start = dqn.clock()
+            update = dqn.step()
+            log.seconds += dqn.clock() - start
+            if update:
+                log.record(dqn, update)
+                progress(counters.steps / total, f"return {returns.value[-1]:.0f}" if returns.value else "")
+            if counters.steps in evaluation_steps and not log.diverged:
+                _evaluate(dqn, best, returns, log.seconds)
+            if checkpoint and checkpoint.due():
+                checkpoint.save(best, **state)
+        if checkpoint:
+            checkpoint.save(best, **state)
+        return _result(settings, dqn, best, log)
+
+
+def _dqn_settings(settings: Settings, game: str) -> DQNSettings:
+    if settings.batch_size is None:
+        raise ValueError("a game has no full batch: give a batch size")
+    if settings.loss is not None:
+        raise ValueError(f"a game is trained on its temporal-difference loss, not on {settings.loss}")
+    own = presets.dqn_settings(game)
+    budget = {"steps": settings.steps or own.steps, "batch_size": settings.batch_size}
+    known = [f.name for f in fields(DQNSettings) if f.name not in budget]
+    if unknown := [name for name in settings.agent if name not in known]:
+        raise ValueError(f"unknown agent setting {unknown[0]!r}; choose from {', '.join(known)}")
+    return DQNSettings(**asdict(own) | budget | settings.agent)
+
+
+def _evaluate(dqn: DQN, best: Sequential, returns: Curve, seconds: float) -> None:
+    """Play the evaluation episodes, and keep the weights unless earlier ones did better."""
+    episodes = evaluate(dqn.game, dqn.model, Episodes.EVALUATION, dqn.seed, dqn.settings.evaluation_episodes)
+    returns.add(dqn.counters.steps, seconds, fmean(episode.total_reward for episode in episodes))
+    if returns.value[-1] == max(returns.value):
+        best.params = dqn.model.params
+
+
+def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log) -> Result:
+    model, counters = dqn.model, dqn.counters
+    result = Result(
+        settings,
+        "diverged" if log.diverged else "finished",
+        seconds=log.seconds,
+        steps=counters.updates,
+        seconds_per_step=log.optimizer_seconds / max(counters.updates, 1),
+        env_steps=counters.steps,
+        parameters=model.params.size,
+        counts=asdict(counters.evaluations),
+        curves=log.curves,
+    )
+    if log.diverged:
+        result.message = f"the loss was not finite at step {counters.steps:,}"
+        return result
+
+    model.params = best.params
+    episodes = evaluate(dqn.game, model, Episodes.FRESH, dqn.seed, dqn.settings.fresh_episodes)
+    result.mean_return = fmean(episode.total_reward for episode in episodes)
+    if scores := [episode.score for episode in episodes if episode.score is not None]:
+        result.message = f"mean score {fmean(scores):.1f} over {len(scores)} fresh episodes"
+    result.train_loss = log.curves["train_loss"].value[-1]
+    batch = dqn.replay.sample(dqn.rng, dqn.settings.batch_size)
+    result.peak_memory = peak_memory(
+        dqn.optimizer, dqn.objective(batch, dqn.future_values(batch)), model.params
+    )
+    return result
