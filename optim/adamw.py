@@ -1,0 +1,36 @@
+"""AdamW: shrink the weights, then take Adam's step with the gradient from before the shrinking.
+
+    w ← (1 − α δ) w
+
+An L2 penalty would add δw to g, where Adam divides it by √v, so weights with large gradients
+would hardly decay. Here all decay at one rate.
+
+Cost: as Adam. Loshchilov and Hutter (2019), Algorithm 2, with δ multiplied by α as in PyTorch.
+"""
+
+from minidl.interfaces import Array, Problem
+from minidl.optim.adam import Adam
+from minidl.optim.base import LearningRate
+from minidl.optim.settings import within
+
+
+def decay_update(w: Array, alpha: float, delta: float) -> None:
+    w[...] = (1 - alpha * delta) * w
+
+
+class AdamW(Adam):
+    """`weight_decay` is δ; the rest is as in `Adam`."""
+
+    def __init__(
+        self,
+        lr: LearningRate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.01,
+    ) -> None:
+        super().__init__(lr, betas, eps)
+        self.weight_decay = within("weight_decay", weight_decay, 0)
+
+    def move(self, objective: Problem, w: Array, g: Array, alpha: float) -> None:
+        objective.backend.apply(decay_update, w, alpha, self.weight_decay)
+        super().move(objective, w, g, alpha)

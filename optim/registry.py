@@ -1,0 +1,69 @@
+"""Optimizers by the names that the command line and `method=` use."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from minidl.optim import schedules
+from minidl.optim.adadelta import Adadelta
+from minidl.optim.adagrad import Adagrad
+from minidl.optim.adam import Adam
+from minidl.optim.adamw import AdamW
+from minidl.optim.base import Optimizer
+from minidl.optim.bfgs import BFGS
+from minidl.optim.conjugate_gradient import ConjugateGradient
+from minidl.optim.gauss_newton import GaussNewton
+from minidl.optim.lbfgs import LBFGS
+from minidl.optim.levenberg_marquardt import LevenbergMarquardt
+from minidl.optim.rmsprop import RMSprop
+from minidl.optim.settings import choose
+from minidl.optim.sgd import SGD
+
+FACTORIES: dict[str, Callable[..., Optimizer]] = {
+    "gd": SGD,
+    "sgd": SGD,
+    "momentum": partial(SGD, momentum=0.9),
+    "nesterov": partial(SGD, momentum=0.9, nesterov=True),
+    "adagrad": Adagrad,
+    "adadelta": Adadelta,
+    "rmsprop": RMSprop,
+    "adam": Adam,
+    "adamw": AdamW,
+    "cg": ConjugateGradient,
+    "cg-fr": partial(ConjugateGradient, beta="fr"),
+    "cg-pr": partial(ConjugateGradient, beta="pr"),
+    "cg-hs": partial(ConjugateGradient, beta="hs"),
+    "cg-dy": partial(ConjugateGradient, beta="dy"),
+    "bfgs": BFGS,
+    "lbfgs": LBFGS,
+    "gauss-newton": GaussNewton,
+    "lm": LevenbergMarquardt,
+}
+NAMES = tuple(FACTORIES)
+
+FULL_BATCH = ("gd",)
+"""Names that also mean: all samples in every step."""
+
+SCHEDULES: dict[str, Callable[[float], float | schedules.Schedule]] = {
+    "constant": float,
+    "linear": schedules.Linear,
+    "cosine": schedules.Cosine,
+    "exponential": schedules.Exponential,
+    "inverse-time": schedules.InverseTime,
+    "time-based": schedules.TimeBased,
+    "step": schedules.StepDecay,
+}
+
+
+def make(name: str, *, schedule: str | None = None, **settings: Any) -> Optimizer:
+    """A fresh optimizer. `schedule` names a schedule that starts from `lr`, given or default."""
+    factory = choose("optimizer", name, FACTORIES)
+    for setting in settings:
+        choose(f"{name} setting", setting, inspect.signature(factory).parameters)
+    optimizer = factory(**settings)
+    if schedule is None:
+        return optimizer
+    lr = optimizer.lr
+    first = lr.lr if isinstance(lr, schedules.Schedule) else lr(0) if callable(lr) else lr
+    return factory(**{**settings, "lr": choose("schedule", schedule, SCHEDULES)(first)})
