@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from minidl.checks.probes import Probe
+from minidl.checks.subject import Named
 from minidl.interfaces import Array, Shape
 
 
@@ -14,8 +15,9 @@ def entry_name(name: str, index: int, shape: Shape) -> str:
     return f"{name}[{', '.join(str(i) for i in np.unravel_index(index, shape))}]" if shape else name
 
 
-def diagnose(name: str, x: Array, gradient: Array, probes: list[Probe]) -> str:
-    """Where the gradient in x is wrong, the pattern of its errors, and the worst of them."""
+def diagnose(name: str, point: Named, gradient: Array, probes: list[Probe]) -> str:
+    """Where the gradient in the named array is wrong, the pattern of its errors, and the worst of them."""
+    x = point[name]
     singles = [probe for probe in probes if len(probe.entries) == 1]
     wrong = [probe for probe in singles if probe.verdict == "wrong"]
     if not wrong:
@@ -24,7 +26,7 @@ def diagnose(name: str, x: Array, gradient: Array, probes: list[Probe]) -> str:
 
     worst = max(wrong, key=lambda probe: abs(probe.claimed - probe.measured))
     where = entry_name(name, worst.entries[0], x.shape)
-    pattern = _pattern(name, x, gradient, wrong)
+    pattern = _pattern(name, point, gradient, wrong)
     if len(wrong) == 1:
         return f"the gradient in {where} is wrong, in this one entry: {_both_values(worst)}; {pattern}"
     extent = f"{len(wrong)} of {len(singles)} entries" + (" examined" if len(singles) < x.size else "")
@@ -32,11 +34,12 @@ def diagnose(name: str, x: Array, gradient: Array, probes: list[Probe]) -> str:
 
 
 def _both_values(probe: Probe) -> str:
-    return f"it is {probe.claimed:.8g} and should be {probe.measured:.8g}"
+    return f"it is {probe.claimed:z.8g} and should be {probe.measured:z.8g}"
 
 
-def _pattern(name: str, x: Array, gradient: Array, wrong: list[Probe]) -> str:
+def _pattern(name: str, point: Named, gradient: Array, wrong: list[Probe]) -> str:
     entries = [probe.entries[0] for probe in wrong]
+    x = point[name].flat[entries]
     claimed, measured, uncertainty = np.array([(p.claimed, p.measured, p.uncertainty) for p in wrong]).T
     missing = measured - claimed
 
@@ -50,17 +53,17 @@ def _pattern(name: str, x: Array, gradient: Array, wrong: list[Probe]) -> str:
     if explains(-claimed):
         return "the sign is flipped"
     if len(wrong) == 1:  # one number fits any of the patterns below
-        return f"the ratio is {claimed[0] / measured[0]:.6g}"
+        return f"that is a factor of {claimed[0] / measured[0]:.6g}"
     for mistake, restored in _rearrangements(gradient):
         if explains(restored.flat[entries]):
             return f"it is {mistake}"
     if explains(claimed * (scale := _multiple(measured, claimed))):
-        return f"a constant factor makes it {1 / scale:.6g} times the true one{_count_hint(scale, x.shape)}"
+        return f"a constant factor makes it {1 / scale:.6g} times the true one{_count_hint(scale, point)}"
     if explains(claimed + np.median(missing)):
         return f"a missing term, the constant {np.median(missing):.6g}"
-    if explains(claimed + (weight := _multiple(missing, x.flat[entries])) * x.flat[entries]):
+    if explains(claimed + (weight := _multiple(missing, x)) * x):
         return f"a missing term, {weight:.6g}·{name}"
-    return "no sign or factor explains it, so look for a missing term or a wrong one"
+    return "the errors follow no simple pattern, so look for a missing term or a wrong one"
 
 
 def _multiple(a: Array, b: Array) -> float:
@@ -79,8 +82,8 @@ def _rearrangements(gradient: Array) -> Iterator[tuple[str, Array]]:
         yield "reversed", gradient[..., ::-1]
 
 
-def _count_hint(scale: float, shape: Shape) -> str:
-    for count in {*shape, int(np.prod(shape))} - {1}:
+def _count_hint(scale: float, point: Named) -> str:
+    for count in {count for x in point.values() for count in (*x.shape, x.size) if count > 1}:
         if np.isclose(scale, 1 / count, rtol=1e-4, atol=0):
             return f" (a lost 1/{count}?)"
         if np.isclose(scale, count, rtol=1e-4, atol=0):

@@ -50,7 +50,7 @@ def check_gradient(
 
     point = {name: to_host(device, each) for name, each in (x if is_dict else {"x": x}).items()}
     subject = Subject(forward, backward, device, names=("fun", "grad"))
-    return verify(f"gradient of {_name(fun)}", subject, point, seed, tolerance, dout=np.ones(()))
+    return verify(_name(grad, "grad"), subject, point, seed, tolerance, dout=np.ones(()))
 
 
 def check_jacobian(
@@ -75,7 +75,7 @@ def check_jacobian(
         return {"x": mixture.astype(np.result_type(jacobian, np.float32))}  # only as precise as the Jacobian
 
     subject = Subject(lambda arrays: (fun(arrays["x"]), arrays["x"]), backward, device, names=("fun", "jac"))
-    return verify(f"Jacobian of {_name(fun)}", subject, {"x": to_host(device, x)}, seed, tolerance)
+    return verify(_name(jac, "jac"), subject, {"x": to_host(device, x)}, seed, tolerance)
 
 
 def check_backward(
@@ -122,12 +122,12 @@ def check_backward(
 
     constants = {name: a for name, a in arrays.items() if name not in point}
     subject = Subject(run_forward, run_backward, device, constants=constants)
-    return verify(f"backward of {_name(forward)}", subject, point, seed, tolerance)
+    return verify(_name(backward, "backward"), subject, point, seed, tolerance)
 
 
-def _name(function: object) -> str:
+def _name(function: object, default: str) -> str:
     name = getattr(function, "__name__", "")
-    return name if name.isidentifier() else "the function"
+    return name if name.isidentifier() else default
 
 
 def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:

@@ -44,6 +44,11 @@ def typical_size(x: Array) -> float:
     return float(np.median(nonzero)) if nonzero.size else 1.0
 
 
+def uneven(sizes: Array, rng: np.random.Generator) -> Array:
+    """Random numbers of about these sizes: none vanishes, and no two are alike and could cancel."""
+    return np.asarray(sizes * rng.uniform(0.5, 1.5, sizes.shape) * rng.choice([-1, 1], sizes.shape))
+
+
 def norm(a: Array) -> float:
     """‖a‖, even where the squares would overflow or vanish."""
     largest = float(np.abs(a).max(initial=0))
@@ -58,6 +63,8 @@ class Prober:
     """x′ ↦ f(x′) − f(x). It may keep and alter x′."""
     x: Array
     gradient: Array
+    wobble: Array
+    """How far each entry of `gradient` moves when x moves in its last digits."""
     noise: float
     """The size of the rounding errors in f."""
     epsilon: float
@@ -66,9 +73,7 @@ class Prober:
     rng: np.random.Generator
 
     def __post_init__(self) -> None:
-        # Uneven, so that two wrong entries cannot cancel; each in proportion to its entry of x.
-        pattern = self.rng.uniform(1, 2, self.x.size) * self.rng.choice([-1, 1], self.x.size)
-        self.direction = pattern * np.maximum(np.abs(self.x), typical_size(self.x))
+        self.direction = uneven(np.maximum(np.abs(self.x), typical_size(self.x)), self.rng)
         self.terms = self.gradient * self.direction
         self.largest = float(np.abs(self.terms).max())
 
@@ -106,7 +111,8 @@ class Prober:
         gap = abs(claimed - slope.value)
 
         size = max(length, abs(claimed), abs(slope.value))
-        blur = 10 * (slope.uncertainty + self.epsilon * self.largest * math.sqrt(len(entries)))
+        own_rounding = self.wobble[entries] * np.abs(self.direction[entries]) + self.epsilon * self.largest
+        blur = 10 * (slope.uncertainty + norm(own_rounding))
         error = gap / max(blur / self.tolerance, size)
         verdict: Verdict = "right"
         if math.isnan(gap) or (slope.jump and gap < 100 * abs(slope.jump)):

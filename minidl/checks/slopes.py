@@ -94,13 +94,13 @@ def sharpest(estimates: list[Slope]) -> Slope:
 
 
 def rounding_noise(phi: Callable[[float], float], longest: float) -> float | None:
-    """σ: the scatter of φ about a cubic, over a stretch just long enough for φ to move; None if it won't.
+    """σ: the scatter of φ about a polynomial, on a stretch just long enough for φ to move, if any.
 
     It has to be measured, since f may round far more coarsely than its size suggests: it may cancel large
     terms, or pass through float32. All points lie on one side of 0, so a kink there does not count.
     """
-    t = np.arange(1.0, 13.0) ** 1.1  # uneven, so that a staircase cannot pass for a line
-    spacing = 1e-10
+    t = np.arange(1.0, 17.0) ** 1.1  # uneven, so that a staircase cannot pass for a line
+    spacing = 1e-8  # so that even the first stretch crosses a step of float32
     while spacing * t[-1] < longest:
         values = np.array([phi(spacing * each) for each in t])
         if not np.isfinite(values).all():
@@ -108,7 +108,7 @@ def rounding_noise(phi: Callable[[float], float], longest: float) -> float | Non
         if not np.isfinite(values).all():
             break
         if len(set(values)) > len(t) // 2:
-            scatter = values - np.polyval(np.polyfit(t, values, 3), t)
+            scatter = values - np.polynomial.Chebyshev.fit(t, values, deg=7)(t)
             return float(np.abs(scatter).max())
         spacing *= 10
     return None

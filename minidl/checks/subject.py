@@ -50,14 +50,14 @@ class Subject:
 
     def checked_gradients(self, point: Named, dout: Array) -> Named:
         """The gradients, once they have proved finite, repeatable and of the right shapes."""
-        gradients, again = self._gradients(point, dout), self._gradients(point, dout)
+        gradients, again = self.gradients(point, dout), self.gradients(point, dout)
         for name, x in point.items():
             require_shape(gradients[name], x.shape, f"the gradient in {name}")
             _require_finite(gradients[name], f"the gradient in {name}")
             _require_same(self.names[1], gradients[name], again[name])
         return gradients
 
-    def _gradients(self, point: Named, dout: Array) -> Named:
+    def gradients(self, point: Named, dout: Array) -> Named:
         name = self.names[1]
         arrays, upstream = self._copies(point), self.backend.asarray(dout.copy())
         cache = self.forward(arrays)[1]

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from minidl.checks.diagnosis import diagnose, entry_name
-from minidl.checks.probes import Probe, Prober, Verdict, norm, typical_size
+from minidl.checks.probes import Probe, Prober, norm, typical_size, uneven
 from minidl.checks.report import CheckReport
 from minidl.checks.slopes import Line, rounding_noise, rung_of
 from minidl.checks.subject import Fault, Named, Subject, epsilon
@@ -35,8 +35,8 @@ def verify(
     try:
         site = _Site(subject, point, dout, rng)
         probes = site.probe(tolerance, given_epsilon)
-        kink = _first(probes, "kink", point)
-        if kink or (_first(probes, "wrong", point) and site.has_kink()):
+        kink = _first_kink(probes, point)
+        if kink or site.has_kink():
             report.notes.append(
                 f"there is a kink{f' at {kink}' if kink else ' here'}, where no one derivative exists, "
                 "so the check moved to a point nearby"
@@ -50,7 +50,7 @@ def verify(
     for name, found in probes.items():
         report.errors[name] = max(probe.error for probe in found)
         if any(probe.verdict == "wrong" for probe in found):
-            report.faults.append(diagnose(name, site.point[name], site.gradients[name], found))
+            report.faults.append(diagnose(name, site.point, site.gradients[name], found))
         if faint := sum(len(probe.entries) for probe in found if probe.verdict == "faint"):
             report.notes.append(
                 f"in {faint} of the {point[name].size} entries of {name}, "
@@ -69,11 +69,10 @@ def _as_float64(name: str, x: Array) -> Array:
     return np.array(x, dtype=np.float64, order="C")
 
 
-def _first(probes: dict[str, list[Probe]], verdict: Verdict, point: Named) -> str | None:
-    """Where this verdict was first given."""
+def _first_kink(probes: dict[str, list[Probe]], point: Named) -> str | None:
     for name, found in probes.items():
         for probe in found:
-            if probe.verdict == verdict:
+            if probe.verdict == "kink":
                 alone = len(probe.entries) == 1
                 return entry_name(name, probe.entries[0], point[name].shape) if alone else name
     return None
@@ -91,13 +90,12 @@ class _Site:
     def __post_init__(self) -> None:
         self.out = self.subject.checked_output(self.point)
         if self.dout is None:
-            self.dout = self._uneven(np.ones(self.out.shape))
+            self.dout = uneven(np.ones(self.out.shape), self.rng)
         self.gradients = self.subject.checked_gradients(self.point, self.dout)
-        sizes = {name: np.where(x == 0, typical_size(x), np.abs(x)) for name, x in self.point.items()}
-        self.direction = {name: self._uneven(size) for name, size in sizes.items()}
+        self.sizes = {name: np.where(x, np.abs(x), typical_size(x)) for name, x in self.point.items()}
 
-        largest = max(float(size.max(initial=0)) for size in sizes.values())
-        measured = rounding_noise(self._along_direction, longest=0.1 / min(largest, 1.0))
+        largest = max(float(size.max(initial=0)) for size in self.sizes.values())
+        measured = rounding_noise(partial(self._along, self._random_direction()), 0.1 / min(largest, 1.0))
         # An f that never moves is flat, or saturated. In that case it was rounded near 1, as in log(1 − ε).
         floor = epsilon(self.out) * norm(self.dout * self.out)
         self.noise = max(floor, epsilon(self.out) if measured is None else measured)
@@ -105,39 +103,50 @@ class _Site:
     def probe(self, tolerance: float, given_epsilon: float) -> dict[str, list[Probe]]:
         coarsest = max(given_epsilon, epsilon(self.out, *self.gradients.values()))
         probes = {}
-        for name, x in self.point.items():
-            if x.size:
-                change, gradient = partial(self._change_in, name), self.gradients[name].ravel()
-                probes[name] = Prober(
-                    change, x.ravel(), gradient, self.noise, coarsest, tolerance, self.rng
-                ).run()
+        for name, wobble in self._wobbles().items():
+            if wobble.size:
+                arrays = (self.point[name].ravel(), self.gradients[name].ravel(), wobble.ravel())
+                change = partial(self._change_in, name)
+                probes[name] = Prober(change, *arrays, self.noise, coarsest, tolerance, self.rng).run()
         return probes
 
     def has_kink(self) -> bool:
-        """Some kinks show only when entries move together: the median of three equal numbers, say."""
-        line = Line(self._along_direction, self.noise)
-        estimates = line.estimates(range(rung_of(1e-9), rung_of(1e-7)))
-        return all(estimate.jump for estimate in estimates)
+        """Do the slopes along several directions fail to add up to the slope along their sum?
+
+        This finds kinks that no single entry shows, such as the median of three equal numbers.
+        """
+        parts = [self._random_direction() for _ in range(6)]
+        whole = {name: sum(part[name] for part in parts) for name in self.point}
+
+        def excess(t: float) -> float:
+            return self._along(whole, t) - sum(self._along(part, t) for part in parts) if t > 0 else 0.0
+
+        return all(estimate.jump for estimate in Line(excess, 3 * self.noise).estimates([rung_of(1e-9)]))
 
     def nearby(self) -> Named:
         """A point off the kink and, if it can be found, inside the domain."""
-        for turn in (np.positive, np.abs, lambda d: -np.abs(d)):
-            moved = {
-                name: np.asarray(x + NUDGE * turn(self.direction[name])) for name, x in self.point.items()
-            }
-            if math.isfinite(self._change(moved)):
-                return moved
+        direction = self._random_direction()
+        upwards = {name: np.abs(d) for name, d in direction.items()}
+        for way, t in ((direction, NUDGE), (upwards, NUDGE), (upwards, -NUDGE)):
+            if math.isfinite(self._along(way, t)):
+                return self._moved(way, t)
         return self.point
 
-    def _uneven(self, size: Array) -> Array:
-        return np.asarray(
-            size * self.rng.uniform(0.5, 1.5, size.shape) * self.rng.choice([-1, 1], size.shape)
-        )
+    def _wobbles(self) -> Named:
+        """Near a minimum, say, the gradient is a small difference of large terms, and has few good digits."""
+        inwards = {name: x * self.rng.uniform(-1, 0, x.shape) for name, x in self.point.items()}
+        with np.errstate(all="ignore"):
+            moved = self.subject.gradients(self._moved(inwards, 1e-14), self.dout)
+        return {name: np.nan_to_num(np.abs(1.0 * moved[name] - g)) for name, g in self.gradients.items()}
 
-    def _along_direction(self, t: float) -> float:
-        return self._change(
-            {name: np.asarray(x + t * self.direction[name]) for name, x in self.point.items()}
-        )
+    def _random_direction(self) -> Named:
+        return {name: uneven(size, self.rng) for name, size in self.sizes.items()}
+
+    def _moved(self, direction: Named, t: float) -> Named:
+        return {name: np.asarray(x + t * direction[name]) for name, x in self.point.items()}
+
+    def _along(self, direction: Named, t: float) -> float:
+        return self._change(self._moved(direction, t))
 
     def _change_in(self, name: str, flat: Array) -> float:
         return self._change(self.point | {name: flat.reshape(self.point[name].shape)})
