@@ -1,0 +1,41 @@
+"""The `cupy` backend: the reference code, on arrays that live on an NVIDIA GPU."""
+
+from typing import Any
+
+from minidl.backends.reference import Backend
+from minidl.interfaces import Array, Scalar
+
+INSTALL = 'in the minidl checkout, run pip install ".[cuda12]" (or ".[cuda13]" for CUDA 13)'
+
+
+class CupyBackend(Backend):
+    name = "cupy"
+    asynchronous = True
+    chunk_activations = 100_000_000
+
+    def __init__(self) -> None:
+        try:
+            import cupy
+        except ImportError:
+            raise ValueError(f"the cupy backend needs an NVIDIA GPU and CuPy: {INSTALL}") from None
+        if not cupy.is_available():
+            raise ValueError(f"the cupy backend found no NVIDIA GPU with a driver for this CuPy: {INSTALL}")
+        self.xp = cupy
+
+    def to_host(self, a: Any) -> Array:
+        return self.xp.asnumpy(a)
+
+    def floats(self, *scalars: Scalar) -> list[float]:
+        on_device = [scalar for scalar in scalars if isinstance(scalar, self.xp.ndarray)]
+        read = iter(self.to_host(self.xp.stack(on_device)) if on_device else ())
+        return [float(next(read) if isinstance(scalar, self.xp.ndarray) else scalar) for scalar in scalars]
+
+    def synchronize(self) -> None:
+        self.xp.cuda.Device().synchronize()
+
+    def cholesky_solve(self, a: Array, b: Array) -> Array | None:
+        from cupyx.scipy.linalg import solve_triangular
+
+        lower = self.xp.linalg.cholesky(a)  # it fails silently, so the answer is checked instead
+        x = solve_triangular(lower, solve_triangular(lower, b, lower=True), lower=True, trans="T")
+        return x if self.xp.isfinite(x).all() & (lower.diagonal() > 0).all() else None

@@ -1,0 +1,7 @@
+"""The `numba` backend."""
+
+from minidl.backends.reference import Backend
+
+
+class NumbaBackend(Backend):
+    name = "numba"

@@ -1,0 +1,87 @@
+"""The `numpy` backend: every primitive in its plainest form. The others replace some of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from minidl.interfaces import Array, ArrayModule, Scalar
+from minidl.layers import Layer
+from minidl.stages import LayerStage, Stage
+
+
+class Backend:
+    """Arrays, and the few operations on them that are worth a kernel of their own."""
+
+    name = "numpy"
+    xp: ArrayModule = np
+    asynchronous = False
+    """Whether reading a result makes the host wait for a device."""
+    chunk_activations = 2_500_000
+    """How many activations to hold at once; a larger batch is streamed in chunks."""
+    compile_seconds = 0.0
+    """Time spent so far on compiling or loading kernels, which training clocks leave out."""
+
+    def __repr__(self) -> str:
+        return f"<{self.name} backend>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from minidl.backends import get_backend
+
+        return get_backend, (self.name,)
+
+    # Moving data
+
+    def asarray(self, a: Any, dtype: Any = None) -> Array:
+        return self.xp.asarray(a, dtype=dtype, order="C")
+
+    def to_host(self, a: Any) -> Array:
+        return np.asarray(a)
+
+    def floats(self, *scalars: Scalar) -> list[float]:
+        """Read several scalars with one wait for the device."""
+        return [float(scalar) for scalar in scalars]
+
+    def synchronize(self) -> None:
+        """Wait until all queued work is done."""
+
+    def take(self, a: Array, rows: Array) -> Array:
+        """a[rows], for row numbers that are known to be in range."""
+        return a[self.xp.asarray(rows)]
+
+    def all_finite(self, a: Array) -> bool:
+        return bool(self.xp.isfinite(a).all())
+
+    # Networks and optimizers
+
+    def stages(self, layers: Sequence[tuple[Layer, dict[str, Array]]]) -> list[Stage]:
+        """What runs these layers, each given with weights of the right shapes."""
+        return [LayerStage(self.xp, layer, weights) for layer, weights in layers]
+
+    def apply(self, update: Callable[..., None], *arguments: Any) -> None:
+        """Run an in-place, elementwise update of equally long vectors, followed by plain numbers."""
+        update(*arguments)
+
+    def training(self) -> AbstractContextManager[object]:
+        """The context in which a long run of steps is fastest."""
+        return nullcontext()
+
+    # Linear algebra
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def gram(self, a: Array) -> Array:
+        """aaᵀ. Only the lower triangle is promised: the rest may be any finite numbers."""
+        return a @ a.T
+
+    def cholesky_solve(self, a: Array, b: Array) -> Array | None:
+        """a⁻¹b from the lower triangle of a, which it may overwrite; None unless a is positive definite."""
+        from scipy.linalg import get_lapack_funcs
+
+        (posv,) = get_lapack_funcs(["posv"], [a])
+        _, x, info = posv(a.T, b, lower=False, overwrite_a=True)  # a.T is in LAPACK's order: no copy
+        return x if info == 0 and np.isfinite(x).all() else None

@@ -1,0 +1,97 @@
+"""What a layer is: a function y(w, x) of a batch, with its derivatives.
+
+    forward            y(w, x)
+    backward           dx = (∂y/∂x)ᵀ dy,  dw = (∂y/∂w)ᵀ dy, summed over the batch
+    jvp                dy = (∂y/∂x) dx + (∂y/∂w) dw
+    per_sample_grads   dw before that sum
+
+A layer holds no weights and no activations. It is given its weights `w` and the array module `xp`,
+so the same code runs on every backend. It must be deterministic and treat each sample on its own.
+"""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minidl.interfaces import Array, ArrayModule, Shape
+from minidl.jacobian import Block, Rows
+
+Weights: TypeAlias = dict[str, Array]
+
+SHORTCUTS = {"jvp", "per_sample_grads", "input_grad", "weight_grads", "jacobian_block", "output_shape"}
+
+
+class Layer:
+    """Write `forward` and `backward`, and `init` if there are weights. The rest have slower defaults."""
+
+    def __init_subclass__(cls) -> None:
+        # A subclass that rewrites a working layer must not inherit shortcuts that were derived for that layer.
+        rewrites = {"forward", "backward"} & vars(cls).keys()
+        if rewrites and any(vars(parent).get("forward") for parent in cls.__mro__[1:] if parent is not Layer):
+            for name in SHORTCUTS - vars(cls).keys():
+                setattr(cls, name, vars(Layer)[name])
+
+    def init(self, rng: np.random.Generator) -> Weights:
+        """The initial weights by name, as NumPy arrays."""
+        return {}
+
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Any]:
+        """The output, and a cache of whatever `backward` needs."""
+        raise NotImplementedError(f"{type(self).__name__} has no forward(xp, w, x)")
+
+    def backward(self, xp: ArrayModule, w: Weights, cache: Any, dy: Array) -> tuple[Array, Weights]:
+        """The gradients of ⟨dy, y⟩ in x and in each weight."""
+        raise NotImplementedError(f"{type(self).__name__} has no backward(xp, w, cache, dy)")
+
+    def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dw: Weights, dx: Array) -> Array:
+        """How y moves as w and x move along dw and dx. By default, central differences in float64."""
+        points, moves = [x, *w.values()], [dx, *(dw[name] for name in w)]
+        dy = 0
+        for moving, (point, move) in enumerate(zip(points, moves)):
+            size, reach = (xp.abs(a).max().astype("float64") for a in (point, move))
+            h = 1e-6 * (size + (size == 0)) / (reach + (reach == 0))
+            for sign in (1, -1):
+                moved = [a.astype("float64") for a in points]
+                moved[moving] += sign * h * move.astype("float64")
+                dy = dy + sign * self.forward(xp, dict(zip(w, moved[1:])), moved[0])[0] / (2 * h)
+        return xp.asarray(dy, dtype=x.dtype)
+
+    def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dy: Array) -> Weights:
+        """Each weight's gradient with a leading batch axis. By default, one backward pass a sample."""
+        samples = [slice(n, n + 1) for n in range(len(x))] if w else []
+        grads = [self.weight_grads(xp, w, self.forward(xp, w, x[n])[1], dy[n]) for n in samples]
+        return {name: xp.stack([grad[name] for grad in grads]) for name in w}
+
+    # What follows only saves work, and a user's layer need not know of it.
+
+    def input_grad(self, xp: ArrayModule, w: Weights, cache: Any, dy: Array) -> Array:
+        return self.backward(xp, w, cache, dy)[0]
+
+    def weight_grads(self, xp: ArrayModule, w: Weights, cache: Any, dy: Array) -> Weights:
+        return self.backward(xp, w, cache, dy)[1]
+
+    def jacobian_block(self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dys: list[Array]) -> Block:
+        """This layer's columns of the Jacobian: the per-sample gradients for each dy, stacked."""
+        grads = [self.per_sample_grads(xp, w, x, cache, dy) for dy in dys]
+        rows = [xp.concatenate([grad[name].reshape(len(x), -1) for name in w], axis=1) for grad in grads]
+        return Rows(xp.concatenate(rows).astype(x.dtype, copy=False))
+
+    def output_shape(self, shape: Shape) -> Shape | None:
+        """One sample's output shape, or None to have it found by trying the layer."""
+        return None
+
+
+def require_sizes(layer: Layer, least: int = 1, **sizes: object) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, Integral) or int(size) < least:
+            raise ValueError(f"{type(layer).__name__}: {name} must be a whole number ≥ {least}, not {size!r}")
+
+
+def uniform_init(rng: np.random.Generator, shape: Shape) -> Weights:
+    """PyTorch's default: weights and biases uniform on ±1/√(inputs to one unit)."""
+    bound = 1 / math.sqrt(math.prod(shape[1:]))
+    return {"weight": rng.uniform(-bound, bound, shape), "bias": rng.uniform(-bound, bound, shape[0])}

@@ -1,0 +1,53 @@
+"""The fully connected layer.
+
+    y = xWᵀ + b        dx = dy W        dW = dyᵀx        db = Σₙ dyₙ
+
+x is (N, in_features), y is (N, out_features) and W is (out_features, in_features).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from minidl.interfaces import Array, ArrayModule, Shape
+from minidl.jacobian import Block, Outer
+from minidl.layers.base import Layer, Weights, require_sizes, uniform_init
+
+
+@dataclass(frozen=True)
+class Dense(Layer):
+    in_features: int
+    out_features: int
+
+    def __post_init__(self) -> None:
+        require_sizes(self, in_features=self.in_features, out_features=self.out_features)
+
+    def init(self, rng: np.random.Generator) -> Weights:
+        return uniform_init(rng, (self.out_features, self.in_features))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape != (self.in_features,):
+            hint = " (put a Flatten() before it)" if len(shape) > 1 else ""
+            raise ValueError(f"takes {self.in_features} features a sample, but gets shape {shape}{hint}")
+        return (self.out_features,)
+
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
+        return x @ w["weight"].T + w["bias"], x
+
+    def backward(self, xp: ArrayModule, w: Weights, x: Array, dy: Array) -> tuple[Array, Weights]:
+        return Dense.input_grad(self, xp, w, x, dy), Dense.weight_grads(self, xp, w, x, dy)
+
+    def input_grad(self, xp: ArrayModule, w: Weights, x: Array, dy: Array) -> Array:
+        return dy @ w["weight"]
+
+    def weight_grads(self, xp: ArrayModule, w: Weights, x: Array, dy: Array) -> Weights:
+        return {"weight": dy.T @ x, "bias": dy.sum(axis=0)}
+
+    def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dw: Weights, dx: Array) -> Array:
+        return dx @ w["weight"].T + x @ dw["weight"].T + dw["bias"]
+
+    def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dy: Array) -> Weights:
+        return {"weight": dy[:, :, None] * x[:, None, :], "bias": dy}
+
+    def jacobian_block(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dys: list[Array]) -> Block:
+        return Outer(xp.stack(dys), x)

@@ -1,0 +1,95 @@
+"""Layers that treat each number on its own. Their Jacobian is diagonal: dx = y′·dy, and dy = y′·dx.
+
+ReLU      y = max(x, 0)        y′ = 1 where y > 0, else 0
+Tanh      y = tanh x           y′ = 1 − y²
+Sigmoid   y = 1/(1 + e⁻ˣ)      y′ = y(1 − y)
+Rescale   y = scale·x + shift  y′ = scale
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from minidl.interfaces import Array, ArrayModule, Shape
+from minidl.layers.base import Layer, Weights
+
+
+class Elementwise(Layer):
+    """A layer whose forward pass caches its slope y′."""
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def backward(self, xp: ArrayModule, w: Weights, slope: Array, dy: Array) -> tuple[Array, Weights]:
+        return slope * dy, {}
+
+    def jvp(self, xp: ArrayModule, w: Weights, x: Array, slope: Array, dw: Weights, dx: Array) -> Array:
+        return slope * dx
+
+
+@dataclass(frozen=True)
+class ReLU(Elementwise):
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
+        y = xp.maximum(x, 0)
+        return y, y > 0
+
+
+@dataclass(frozen=True)
+class Tanh(Elementwise):
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
+        y = xp.tanh(x)
+        return y, 1 - y**2
+
+
+@dataclass(frozen=True)
+class Sigmoid(Elementwise):
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
+        y = 1 / (1 + xp.exp(-xp.maximum(x, -80)))  # e⁸⁰ still fits in float32
+        return y, y * (1 - y)
+
+
+@dataclass(frozen=True)
+class Rescale(Elementwise):
+    """A fixed change of units: one number, or one for each channel or feature. Nothing here is trained."""
+
+    scale: float | Sequence[float]
+    shift: float | Sequence[float]
+
+    def __post_init__(self) -> None:
+        for name in ("scale", "shift"):
+            object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).astype(float).tolist()))
+
+    def __repr__(self) -> str:
+        return "Rescale(...)"
+
+    def output_shape(self, shape: Shape) -> Shape:
+        for count in (np.size(self.scale), np.size(self.shift)):
+            if count not in (1, shape[0]):
+                raise ValueError(f"takes {count} channels or features, but gets shape {shape}")
+        return shape
+
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
+        along_channels = (-1,) + (1,) * (x.ndim - 2)
+        scale, shift = (
+            xp.asarray(a, dtype=x.dtype).reshape(along_channels) for a in (self.scale, self.shift)
+        )
+        return scale * x + shift, scale
+
+
+@dataclass(frozen=True)
+class Flatten(Layer):
+    """(N, ...) to (N, features)."""
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (math.prod(shape),)
+
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Shape]:
+        return x.reshape(len(x), -1), x.shape
+
+    def backward(self, xp: ArrayModule, w: Weights, shape: Shape, dy: Array) -> tuple[Array, Weights]:
+        return dy.reshape(shape), {}
+
+    def jvp(self, xp: ArrayModule, w: Weights, x: Array, shape: Shape, dw: Weights, dx: Array) -> Array:
+        return dx.reshape(len(dx), -1)

@@ -1,0 +1,223 @@
+"""A model: layers, and one flat vector that holds all their weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minidl import archive
+from minidl.backends import Backend, get_backend
+from minidl.interfaces import Array, Shape
+from minidl.layers import Layer
+from minidl.memory import require_memory
+from minidl.network import Network
+from minidl.saving import describe_layer, rebuild_layers
+from minidl.stages import split
+from minidl.validation import probe, real_array, require_finite
+
+
+class Layout(NamedTuple):
+    """What one sample of a given shape becomes in a model."""
+
+    output_shape: Shape
+    activations: int
+
+
+class Sequential:
+    """Layers applied in order. `params` holds their weights, flattened and joined in that order."""
+
+    def __init__(
+        self, layers: Iterable[Layer], seed: int = 0, dtype: Any = "float32", backend: str | Backend = "numba"
+    ) -> None:
+        self.layers = tuple(layers)
+        if not self.layers:
+            raise ValueError("a model needs at least one layer")
+        for i, layer in enumerate(self.layers):
+            if not isinstance(layer, Layer):
+                raise TypeError(
+                    f"layer {i} must be an instance of minidl.Layer, such as ReLU(), not {layer!r}"
+                )
+        if dtype not in ("float32", "float64", np.float32, np.float64, float):
+            raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.backend = backend if isinstance(backend, Backend) else get_backend(backend)
+        self.classes: Sequence[str] | None = None
+        """The names of the outputs, if they have any."""
+
+        rng = np.random.default_rng(seed)
+        weights = [{name: np.asarray(a) for name, a in layer.init(rng).items()} for layer in self.layers]
+        named = {f"{i}.{name}": a for i, own in enumerate(weights) for name, a in own.items()}
+        self.shapes: dict[str, Shape] = {name: a.shape for name, a in named.items()}
+        flat = np.concatenate([np.empty(0), *(a.ravel() for a in named.values())])
+        self._params = self.backend.asarray(flat, self.dtype)
+        self.network = Network(self.backend, list(zip(self.layers, weights)))
+        self._layouts: dict[Shape, Layout] = {}
+
+    def __repr__(self) -> str:
+        layers = "".join(f"    {layer!r},\n" for layer in self.layers)
+        return (
+            f"Sequential([\n{layers}])  # {self.params.size:,} parameters, {self.dtype}, {self.backend.name}"
+        )
+
+    # The function and its derivatives
+
+    def __call__(self, x: Any) -> Array:
+        x = self.inputs(x)
+        if len(x) == 0:
+            return self.backend.xp.empty((0, *self.layout(x).output_shape), self.dtype)
+        outputs = [self.network.infer(self._params, x[rows]) for rows in self.chunks(x)]
+        return outputs[0] if len(outputs) == 1 else self.backend.xp.concatenate(outputs)
+
+    def jvp(self, x: Any, v: Any) -> Array:
+        """Jv: how the outputs move as the parameters move along v."""
+        return self.network.jvp(self._params, self._forward(x)[1], self.vector(v, "v"))
+
+    def vjp(self, x: Any, u: Any) -> Array:
+        """Jᵀu: the gradient of ⟨u, outputs⟩ in the parameters."""
+        z, caches = self._forward(x)
+        u = real_array(self.backend, u, self.dtype, "u")
+        if u.shape != z.shape:
+            raise ValueError(f"u must have the outputs' shape {z.shape}, not {u.shape}")
+        return self.network.vjp(self._params, caches, u)
+
+    def jacobian(self, x: Any) -> Array:
+        """J, the derivative of each output in each parameter: (N, outputs, P)."""
+        z, caches = self._forward(x)
+        xp, N, K = self.backend.xp, len(z), z[0].size
+        require_memory("the Jacobian", (N * K, self.params.size), self.dtype, "use jvp and vjp")
+        unit_vectors = xp.broadcast_to(
+            xp.eye(K, dtype=self.dtype).reshape(K, *z.shape[1:]), (N, K, *z.shape[1:])
+        )
+        J = self.network.jacobian(self._params, caches, unit_vectors).dense()
+        return J.reshape(K, N, -1).transpose(1, 0, 2)
+
+    def _forward(self, x: Any) -> tuple[Array, list[Any]]:
+        x = self.inputs(x)
+        if len(x) == 0:
+            raise ValueError("x holds no samples")
+        return self.network.forward(self._params, x)
+
+    # Checked arguments
+
+    def inputs(self, x: Any) -> Array:
+        """x on this backend and in this dtype, once its shape and values have passed."""
+        x = real_array(self.backend, x, self.dtype, "x")
+        self.layout(x)
+        require_finite(self.backend, x, "x")
+        return x
+
+    def vector(self, v: Any, name: str) -> Array:
+        """v on this backend and in this dtype, if it has one entry for each parameter."""
+        if v is not self._params:
+            v = real_array(self.backend, v, self.dtype, name)
+            if v.shape != self._params.shape:
+                raise ValueError(
+                    f"{name} must have the parameters' shape {self._params.shape}, not {v.shape}"
+                )
+        return v
+
+    def layout(self, x: Array) -> Layout:
+        shape = x.shape[1:]
+        if shape not in self._layouts:
+            if not shape or 0 in shape:
+                raise ValueError(f"x must be (samples, features) or (samples, C, H, W), not shape {x.shape}")
+            shapes = [shape]
+            for i, layer in enumerate(self.layers):
+                try:
+                    shapes.append(layer.output_shape(shapes[-1]) or probe(self.backend, layer, shapes[-1]))
+                except ValueError as error:
+                    name = type(layer).__name__
+                    raise ValueError(
+                        f"layer {i} ({name}) cannot take x of shape {x.shape}: {error}"
+                    ) from None
+            self._layouts[shape] = Layout(shapes[-1], sum(map(math.prod, shapes)))
+        return self._layouts[shape]
+
+    def chunks(self, x: Array, most: int | None = None) -> list[slice]:
+        """Nearly equal runs of samples, each small enough to pass through the network at once."""
+        fitting = max(64, self.backend.chunk_activations // self.layout(x).activations)
+        most = min(fitting, max(1, most or fitting))
+        if len(x) <= most:
+            return [slice(0, len(x))]
+        size = math.ceil(len(x) / math.ceil(len(x) / most))
+        size += -size % 32 if size > 32 else 0  # whole vectors for the kernels
+        return [slice(start, min(start + size, len(x))) for start in range(0, len(x), size)]
+
+    # Weights
+
+    @property
+    def params(self) -> Array:
+        return self._params
+
+    @params.setter
+    def params(self, w: Any) -> None:
+        self._params[...] = self.vector(w, "params")
+
+    def unflatten(self, v: Array) -> dict[str, Array]:
+        """Any vector like `params`, or a stack of them, as named views."""
+        if v.shape[-1:] != self._params.shape:
+            raise ValueError(f"expected {self._params.size} entries, one a parameter, not shape {v.shape}")
+        return split(v, self.shapes)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Host copies of the weights, under PyTorch's keys and in its shapes."""
+        return self.unflatten(self.backend.to_host(self._params).copy())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state.keys() != self.shapes.keys():
+            missing, extra = (
+                sorted(self.shapes.keys() - state.keys()),
+                sorted(state.keys() - self.shapes.keys()),
+            )
+            raise ValueError(
+                f"the state does not fit this model: missing keys {missing}, unexpected keys {extra}"
+            )
+        w = self.backend.xp.empty_like(self._params)
+        for name, view in self.unflatten(w).items():
+            array = real_array(self.backend, state[name], self.dtype, name)
+            if array.shape != view.shape:
+                raise ValueError(f"{name} must have shape {view.shape}, not {array.shape}")
+            view[...] = array
+        self.params = w
+
+    def to(self, backend: str | Backend | None = None, dtype: Any = None) -> Sequential:
+        """A copy of this model, on another backend or in another dtype."""
+        dtype = self.dtype if dtype is None else dtype
+        model = Sequential(self.layers, dtype=dtype, backend=backend or self.backend)
+        model.params, model.classes = self.backend.to_host(self._params), self.classes
+        return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"_params": self._params.copy(), "classes": self.classes}
+        return Sequential, (self.layers, 0, self.dtype, self.backend), state
+
+    # Files
+
+    def describe(self) -> dict[str, Any]:
+        """Everything but the weights, as JSON data."""
+        layers = [describe_layer(layer) for layer in self.layers]
+        classes = None if self.classes is None else list(self.classes)
+        return {"layers": layers, "dtype": self.dtype.name, "classes": classes}
+
+    def save(self, path: str | PathLike[str]) -> None:
+        archive.write(path, {"model": self.describe()}, {"params": self.backend.to_host(self._params)})
+
+
+def load(path: str | PathLike[str], backend: str = "numba", layers: Iterable[type[Layer]] = ()) -> Sequential:
+    """The model in a saved file or a checkpoint. Name the classes of any `layers` of your own."""
+    meta, arrays = archive.read(path)
+    chosen = get_backend(backend)
+    try:
+        description, params = meta["model"], arrays["params"]
+        rebuilt = rebuild_layers(description["layers"], layers, params.size)
+        model = Sequential(rebuilt, dtype=description["dtype"], backend=chosen)
+        model.params = params
+        model.classes = None if description["classes"] is None else tuple(description["classes"])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"cannot load a model from {path}: {cause}") from None
+    return model

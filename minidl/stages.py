@@ -1,0 +1,92 @@
+"""A stage is one or more layers, seen as a function of a flat slice of the parameter vector.
+
+The reference backend makes each layer a stage. The `numba` backend fuses each run of built-in layers
+into one, and leaves a user's layers between them as they are.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Protocol
+
+from minidl.interfaces import Array, ArrayModule, Shape
+from minidl.jacobian import Block
+from minidl.layers import Layer, Weights
+
+
+class Stage(Protocol):
+    """Where `first` is true, no weights come before this stage, so nobody needs its input's gradient."""
+
+    size: int
+
+    def infer(self, w: Array, x: Array) -> Array:
+        """The output alone."""
+
+    def forward(self, w: Array, x: Array) -> tuple[Array, Any]:
+        """The output, and a cache that stays good for any number of calls to the methods below."""
+
+    def backward(self, w: Array, cache: Any, dy: Array, dw: Array, first: bool) -> Array:
+        """Write the weights' gradient into dw, and return the input's."""
+
+    def jvp(self, w: Array, cache: Any, dw: Array, dx: Array | None) -> Array:
+        """The output's tangent; dx = None stands for zero."""
+
+    def jacobian(
+        self, w: Array, cache: Any, dys: list[Array], first: bool
+    ) -> tuple[list[Array], list[Block]]:
+        """For each dy, the input's gradient; and the Jacobian's blocks, with a row for each dy and sample."""
+
+
+def split(v: Array, shapes: dict[str, Shape]) -> Weights:
+    """Consecutive views of the last axis of v, with these names and shapes."""
+    views, start = {}, 0
+    for name, shape in shapes.items():
+        stop = start + math.prod(shape)
+        views[name] = v[..., start:stop].reshape(v.shape[:-1] + shape)
+        start = stop
+    return views
+
+
+class LayerStage:
+    """One layer, run through its own methods."""
+
+    def __init__(self, xp: ArrayModule, layer: Layer, weights: Weights) -> None:
+        self.xp, self.layer = xp, layer
+        self.shapes = {name: array.shape for name, array in weights.items()}
+        self.size = sum(array.size for array in weights.values())
+
+    def infer(self, w: Array, x: Array) -> Array:
+        return self.forward(w, x)[0]
+
+    def forward(self, w: Array, x: Array) -> tuple[Array, Any]:
+        y, cache = self.layer.forward(self.xp, split(w, self.shapes), x)
+        return y.astype(x.dtype, copy=False), (x, cache)
+
+    def backward(self, w: Array, cache: Any, dy: Array, dw: Array, first: bool) -> Array:
+        arguments = self.xp, split(w, self.shapes), cache[1], dy
+        dx, grads = (None, self.layer.weight_grads(*arguments)) if first else self.layer.backward(*arguments)
+        for name, view in split(dw, self.shapes).items():
+            view[...] = self.checked(grads.get(name), view, f"the gradient of {name!r}")
+        return None if first else self.checked(dx, cache[0], "the input's gradient")
+
+    def jvp(self, w: Array, cache: Any, dw: Array, dx: Array | None) -> Array:
+        x, cache = cache
+        dx = self.xp.zeros_like(x) if dx is None else dx
+        dy = self.layer.jvp(self.xp, split(w, self.shapes), x, cache, split(dw, self.shapes), dx)
+        return dy.astype(x.dtype, copy=False)
+
+    def jacobian(
+        self, w: Array, cache: Any, dys: list[Array], first: bool
+    ) -> tuple[list[Array], list[Block]]:
+        (x, cache), weights = cache, split(w, self.shapes)
+        blocks = [self.layer.jacobian_block(self.xp, weights, x, cache, dys)] if self.size else []
+        dxs = [] if first else [self.layer.input_grad(self.xp, weights, cache, dy) for dy in dys]
+        return [self.checked(dx, x, "the input's gradient") for dx in dxs], blocks
+
+    def checked(self, gradient: Array, like: Array, what: str) -> Array:
+        shape = getattr(gradient, "shape", None)
+        if shape != like.shape:
+            raise ValueError(
+                f"{type(self.layer).__name__}.backward: {what} has shape {shape}, not {like.shape}"
+            )
+        return gradient.astype(like.dtype, copy=False)
