@@ -15,7 +15,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minidl.interfaces import Array
 
@@ -33,8 +34,8 @@ class Rows:
     def columns(self) -> int:
         return int(self.J.shape[1])
 
-    def dense(self, backend: Backend) -> list[Array]:
-        return [self.J]
+    def write(self, backend: Backend, out: Array) -> None:
+        out[...] = self.J
 
     def gram(self, backend: Backend) -> Array:
         return backend.gram(self.J)
@@ -60,10 +61,10 @@ class Outer:
     def columns(self) -> int:
         return int(self.delta.shape[2] * (self.a.shape[1] + 1))
 
-    def dense(self, backend: Backend) -> list[Array]:
-        R, N, _ = self.delta.shape
-        weights = self.delta[:, :, :, None] * self.a[None, :, None, :]
-        return [weights.reshape(R * N, -1), self.delta.reshape(R * N, -1)]
+    def write(self, backend: Backend, out: Array) -> None:
+        outputs = self.delta.shape[2]
+        backend.outer_rows(self.delta, self.a, out[:, :-outputs])
+        out[:, -outputs:] = self.delta.reshape(-1, outputs)
 
     def gram(self, backend: Backend) -> Array:
         R, N, _ = self.delta.shape
@@ -94,10 +95,18 @@ Block: TypeAlias = Rows | Outer
 class Jacobian:
     backend: Backend
     blocks: list[Block]
+    rows: int
+    dtype: Any
+
+    def placed(self) -> list[tuple[Block, slice]]:
+        stops = accumulate(block.columns for block in self.blocks)
+        return [(block, slice(stop - block.columns, stop)) for block, stop in zip(self.blocks, stops)]
 
     def dense(self) -> Array:
-        parts = [part for block in self.blocks for part in block.dense(self.backend)]
-        return self.backend.xp.concatenate(parts, axis=1)
+        J = self.backend.xp.empty((self.rows, sum(block.columns for block in self.blocks)), self.dtype)
+        for block, columns in self.placed():
+            block.write(self.backend, J[:, columns])
+        return J
 
     def gram(self) -> Array:
         """The lower triangle of JJᵀ."""
@@ -108,11 +117,7 @@ class Jacobian:
 
     def times(self, v: Array) -> Array:
         """Jv."""
-        product, start = 0, 0
-        for block in self.blocks:
-            product = product + block.times(self.backend, v[start : start + block.columns])
-            start += block.columns
-        return product
+        return sum(block.times(self.backend, v[columns]) for block, columns in self.placed())
 
     def transpose_times(self, z: Array) -> Array:
         """Jᵀz."""

@@ -58,4 +58,4 @@ class Network:
             if own.stop > 0:
                 us, new = stage.jacobian(w[own], cache, us, own.start == 0)
                 blocks[:0] = new
-        return Jacobian(self.backend, blocks)
+        return Jacobian(self.backend, blocks, S.shape[0] * S.shape[1], w.dtype)

@@ -22,8 +22,11 @@ class Backend:
     """Whether reading a result makes the host wait for a device."""
     chunk_activations = 2_500_000
     """How many activations to hold at once; a larger batch is streamed in chunks."""
-    compile_seconds = 0.0
-    """Time spent so far on compiling or loading kernels, which training clocks leave out."""
+
+    @property
+    def compile_seconds(self) -> float:
+        """Time spent so far on compiling or loading kernels, which training clocks leave out."""
+        return 0.0
 
     def __repr__(self) -> str:
         return f"<{self.name} backend>"
@@ -77,6 +80,10 @@ class Backend:
     def gram(self, a: Array) -> Array:
         """aaᵀ. Only the lower triangle is promised: the rest may be any finite numbers."""
         return a @ a.T
+
+    def outer_rows(self, u: Array, v: Array, out: Array) -> None:
+        """Row rN + n of `out` becomes the outer product of u[r, n] and v[n], flattened."""
+        self.xp.multiply(u[:, :, :, None], v[:, None, :], out=out.reshape(*u.shape, v.shape[1]))
 
     def cholesky_solve(self, a: Array, b: Array) -> Array | None:
         """a⁻¹b from the lower triangle of a, which it may overwrite; None unless a is positive definite."""
