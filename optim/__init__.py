@@ -15,6 +15,7 @@ from minidl.optim.lbfgs import LBFGS
 from minidl.optim.levenberg_marquardt import LevenbergMarquardt
 from minidl.optim.line_search import Armijo, ExactStep, FixedStep, StrongWolfe, Trial
 from minidl.optim.minimizers import LeastSquaresResult, least_squares, minimize
+from minidl.optim.parallel_search import ParallelWolfe
 from minidl.optim.registry import FULL_BATCH, NAMES, SCHEDULES, make
 from minidl.optim.rmsprop import RMSprop
 from minidl.optim.schedules import (
@@ -33,6 +34,6 @@ __all__ = [
     "BFGS", "FULL_BATCH", "LBFGS", "NAMES", "SCHEDULES", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW",
     "Armijo", "ConjugateGradient", "Cosine", "ExactStep", "Exponential", "FixedStep", "GaussNewton",
     "InverseTime", "Iterate", "LeastSquaresResult", "LevenbergMarquardt", "LineSearchMethod", "Linear",
-    "Optimizer", "RMSprop", "Result", "Schedule", "SearchStep", "Status", "Step", "StepDecay", "StrongWolfe",
+    "Optimizer", "ParallelWolfe", "RMSprop", "Result", "Schedule", "SearchStep", "Status", "Step", "StepDecay", "StrongWolfe",
     "TimeBased", "Trial", "Warmup", "least_squares", "make", "minimize",
 ]  # fmt: skip

@@ -6,9 +6,10 @@ it agree with the last step: B s = y, or H y = s. B stands for the Hessian and H
     B ← B − B s sᵀB / sᵀBs + y yᵀ / sᵀy                       d = −B⁻¹g
     H ← (I − ρ s yᵀ) H (I − ρ y sᵀ) + ρ s sᵀ,  ρ = 1 / sᵀy     d = −H g
 
-Cost: about one gradient a step and a P×P matrix; O(P²) work with H, O(P³) with B. The first matrix
-is H = γI with γ = sᵀy / yᵀy. A pair without positive curvature is skipped.
-Nocedal and Wright (2006), section 6.1.
+Cost: about one gradient a step and a P×P matrix; O(P²) work with H, O(P³) with B. A pair without
+positive curvature is skipped. Nocedal and Wright (2006), section 6.1, start from H = γI with
+γ = sᵀy / yᵀy. We start from 10γI: γ reflects the stiffest directions, and BFGS mends an H that is
+too large much sooner than one that is too small.
 """
 
 import math
@@ -17,13 +18,12 @@ from typing import ClassVar
 import numpy as np
 
 from minidl.interfaces import Array, Problem
+from minidl.memory import require_memory
 from minidl.optim.base import LearningRate, SearchSpace
 from minidl.optim.descent import LineSearchMethod, SearchStep
 from minidl.optim.line import Point
 from minidl.optim.line_search import LineSearch
 from minidl.optim.settings import choose
-
-MAX_BYTES = 10**9  # of the matrix; an update briefly holds three more
 
 
 def hessian_update(B: Array, s: Array, y: Array) -> Array:
@@ -61,12 +61,7 @@ class BFGS(LineSearchMethod):
         self.matrix: Array = None
 
     def step(self, objective: Problem, w: Array) -> SearchStep:
-        needed = w.size**2 * w.dtype.itemsize
-        if needed > MAX_BYTES:
-            raise MemoryError(
-                f"BFGS on {w.size:,} parameters needs a matrix of {needed / 1e9:,.1f} GB "
-                f"(the limit is {MAX_BYTES / 1e9:g} GB): use LBFGS (lbfgs) instead"
-            )
+        require_memory("BFGS's matrix", (w.size, w.size), w.dtype, "use LBFGS (lbfgs) instead")
         return super().step(objective, w)
 
     def direction(self, here: Point) -> Array:
@@ -87,7 +82,7 @@ class BFGS(LineSearchMethod):
         if not 0 < gamma < math.inf:
             return
         if self.matrix is None:
-            self.matrix = np.diag(np.full_like(s, gamma if self.form == "inverse" else 1 / gamma))
+            self.matrix = np.diag(np.full_like(s, 10 * gamma if self.form == "inverse" else 0.1 / gamma))
         self.matrix = UPDATES[self.form](self.matrix, s, y)
 
     def restart(self) -> None:

@@ -20,6 +20,7 @@ from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate
 from minidl.optim.line import Line, Point
 from minidl.optim.line_search import Armijo, ExactStep, FixedStep, LineSearch, StrongWolfe, Trial
+from minidl.optim.parallel_search import ParallelWolfe
 from minidl.optim.relaxation import RelaxedOptimizer
 from minidl.optim.settings import choose, count
 
@@ -35,7 +36,7 @@ class SearchStep(Step):
 class LineSearchMethod(RelaxedOptimizer):
     """A subclass writes `direction` and, if it has a memory, `learn` and `restart`.
 
-    line_search: "wolfe", "armijo", "exact", "fixed", or an instance.
+    line_search: "wolfe", "armijo", "exact", "fixed", "parallel" (Wolfe over MPI), or an instance.
     lr: the share of each step's move that is kept (see `relaxation`); with a fixed step, α itself.
     iterations: how many directions one step follows on its batch.
     max_trials: the most evaluations that one search may make.
@@ -54,6 +55,7 @@ class LineSearchMethod(RelaxedOptimizer):
                 "armijo": Armijo(),
                 "exact": ExactStep(),
                 "fixed": FixedStep(),
+                "parallel": ParallelWolfe(c2=self.c2),
             }
             line_search = choose("line search", line_search, named)
         if max_trials is not None and isinstance(line_search, StrongWolfe | Armijo):
@@ -74,7 +76,7 @@ class LineSearchMethod(RelaxedOptimizer):
         """Forget all that was learned, so that the next direction is −g."""
 
     def first_trial(self, slope: float) -> float:
-        """For a d of no natural length: expect f to fall as it did last time. At first, move a distance of 1."""
+        """For a d of no natural length: expect f to fall as it did last time, or at first move by 1."""
         return 2 * self.decrease / -slope if self.decrease > 0 else 1 / math.sqrt(-slope)
 
     @np.errstate(all="ignore")  # an overflow or a 0/0 shows up as a direction or a trial that is refused

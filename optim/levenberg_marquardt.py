@@ -118,5 +118,6 @@ class LevenbergMarquardt(RelaxedOptimizer):
     def scale(self, G: Curvature) -> Array:
         """D's diagonal. It never shrinks (Moré, 1978), and is clamped, since a dead unit's column is zero."""
         diagonal = G.diagonal()
-        self.D = diagonal if self.D is None else np.maximum(self.D, diagonal)
-        return np.maximum(self.D, float(np.finfo(diagonal.dtype).eps) * self.D.max())
+        least = float(np.finfo(diagonal.dtype).eps) * diagonal.max() if self.D is None else self.D
+        self.D = np.maximum(diagonal, least)
+        return self.D

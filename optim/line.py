@@ -19,16 +19,16 @@ class Point:
         self.objective, self.w = objective, w
 
     @cached_property
-    def _value_and_grad(self) -> tuple[Scalar, Array]:
+    def value_and_grad(self) -> tuple[Scalar, Array]:
         return self.objective.value_and_grad(self.w)
 
     @property
     def f(self) -> Scalar:
-        return self._value_and_grad[0]
+        return self.value_and_grad[0]
 
     @property
     def g(self) -> Array:
-        return self._value_and_grad[1]
+        return self.value_and_grad[1]
 
 
 class Line:

@@ -46,7 +46,7 @@ def minimize(
 
 @dataclass
 class LeastSquaresResult(Result):
-    """As in SciPy, `fun` is r, `jac` is J, `cost` is ½‖r‖², `grad` is Jᵀr and `optimality` its largest size."""
+    """As in SciPy, `fun` is r, `jac` is J, `cost` is ½‖r‖², `grad` is Jᵀr and `optimality` is max |gᵢ|."""
 
     cost: float
     grad: Array
@@ -59,7 +59,7 @@ def least_squares(
     jac: Callable[[Array], Any] | bool | None = None,
     method: str | Stepper = "lm",
     *,
-    max_iter: int = 10_000,
+    max_iter: int = 20_000,
     max_evals: int | None = None,
     gtol: float = 1e-10,
     callback: Callable[[Iterate], Any] | None = None,
@@ -75,7 +75,7 @@ def least_squares(
         return stationary(x, problem.output(x), problem.derivative(x), gtol, stuck)
 
     if isinstance(method, str):
-        method = make("lm", rule="gain-ratio") if method == "lm" else make(method)
+        method = make("lm", rule="gain-ratio", scaling="diagonal") if method == "lm" else make(method)
     result = run(problem, x, method, converged, max_iter, callback)
     r, J = result.fun, result.jac
     with np.errstate(all="ignore"):
@@ -90,6 +90,8 @@ def stationary(x: Array, r: Array, J: Array, gtol: float, stuck: bool) -> bool:
     this is lost in the rounding of ‖r‖², as it always is when a fit is exact.
     """
     size, columns = np.linalg.norm(r), np.linalg.norm(J, axis=0)
+    if size == 0:
+        return True
     allowed = gtol * size
     if stuck:
         rounding = 10 * EPS * (size + np.linalg.norm(abs(J) @ abs(x)))  # in r
