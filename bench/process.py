@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -40,11 +41,21 @@ def isolated(function: Callable[..., T], *arguments: Any, env: Mapping[str, str]
     return answer
 
 
+def peak_megabytes() -> float | None:
+    """The most memory that this process has held, where Linux can tell.
+
+    `getrusage` will not do: it starts from the peak of the parent process.
+    """
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+) kB", status.read_text()) if status.exists() else None
+    return int(peak[1]) * 1024 / 1e6 if peak else None
+
+
 def _answer(message: Path) -> None:
     function, arguments = pickle.loads(message.read_bytes())
     try:
         answer = function(*arguments)
-    except (Skipped, ValueError, MemoryError, OSError) as error:
+    except (Skipped, ValueError, TypeError, MemoryError, OSError) as error:
         answer = error
     message.write_bytes(pickle.dumps(answer))
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from minidl.tasks.data import Dataset
 
 Cell: TypeAlias = float | str | None
 Row: TypeAlias = dict[str, Cell]
@@ -35,9 +38,10 @@ class Options:
     seconds: float = 0.4
     """How long to repeat each timed step."""
     data_dir: Path | None = None
-
-    # The axes of the `backends` suite.
     backends: tuple[str, ...] = ("numba", "numpy", "cupy")
+    """The first one meets the peers, on its device."""
+
+    # The other axes of the `backends` suite.
     networks: tuple[str, ...] = ("cifar10", "mnist-small")
     optimizers: tuple[str, ...] = ("sgd", "lm")
     dtypes: tuple[str, ...] = ("float32", "float64")
@@ -54,3 +58,13 @@ def require(*modules: str) -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise Skipped(f"{module} is not installed")
+
+
+def dataset(name: str, options: Options) -> Dataset:
+    """That data set, or a skip if it can be neither read nor downloaded."""
+    from minidl.tasks import data
+
+    try:
+        return data.load(name, options.data_dir)
+    except OSError as error:
+        raise Skipped(str(error)) from error

@@ -1,0 +1,3 @@
+from minidl.bench.cli import main
+
+main()

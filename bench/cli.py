@@ -1,0 +1,166 @@
+"""The `minidl-bench` command."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import json
+import sys
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from minidl.bench import report
+from minidl.bench.suite import Options, Skipped, Table
+
+# Each suite's function, imported on use, and what it measures.
+SUITES = {
+    "sgd": ("steps.sgd", "an SGD step on the paper's networks, against PyTorch and JAX"),
+    "backends": ("backends.backends", "backend × dtype × network × optimizer × batch size"),
+    "lm": ("steps.lm", "an exact LM step, against torch-levenberg-marquardt"),
+    "lbfgs": ("steps.lbfgs", "an L-BFGS iteration"),
+    "per-sample": ("steps.per_sample", "per-sample gradients, against vmap(grad)"),
+    "random": ("steps.random", "an SGD step on 20 random networks"),
+    "shapes": ("steps.shapes", "other kernels, widths and batches; float64; inference"),
+    "updates": ("steps.updates", "each update rule on 10 million parameters"),
+    "train": ("commands.train", "a whole `minidl train` process, against a PyTorch script"),
+    "start-up": ("commands.start_up", "--help, the first step, gradient checks and data loading"),
+    "cpus": ("machine.cpus", "the kernels compiled for AVX2 and for a generic CPU"),
+    "busy": ("machine.busy", "a step while one core is busy"),
+    "growth": ("growth.growth", "ten times the data, full-batch LM included"),
+    "long-run": ("growth.long_run", "memory over 100,000 steps"),
+    "mgh": ("mgh.suite", "the Moré-Garbow-Hillstrom problems, against SciPy"),
+    "games": ("games.suite", "DQN against Stable-Baselines3, and Flappy Bird's speed"),
+    "mpi": ("mpi.suite", "two ranks against one"),
+    "race": ("races.race", "time to a test accuracy: StochasticLM against tuned Adam"),
+    "race-tuning": ("tuning.tuning", "the search behind the race's settings"),
+    "defaults": ("races.defaults", "accuracy with no tuning"),
+    "sinc": ("sinc.sinc", "LM against tuned Adam in equal time"),
+}
+TRAINING = ("race", "race-tuning", "defaults", "sinc")
+GROUPS = {"all": [name for name in SUITES if name not in TRAINING]}
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+GRID = "For `backends`: comma-separated"
+
+
+@app.command(
+    epilog="\b\nSuites:\n"
+    + "".join(f"  {name:12} {about}\n" for name, (_, about) in SUITES.items())
+    + f"  {'all':12} every suite above `{TRAINING[0]}`"
+)
+def bench(
+    suites: Annotated[list[str] | None, Argument(help="By default, sgd and backends.")] = None,
+    only: Annotated[str, Option(help="Only the cases whose name contains this text.")] = "",
+    peers: Annotated[bool, Option(help="Time the installed peers too.")] = True,
+    compile: Annotated[bool, Option("--compile", help="Let PyTorch try torch.compile.")] = False,
+    seconds: Annotated[float, Option(min=0.01, help="How long to repeat each step.")] = Options.seconds,
+    backend: Annotated[str, Option(help="Comma-separated; the first meets the peers.")] = "numba,numpy,cupy",
+    model: Annotated[str | None, Option(help=f"{GRID} networks, or your own as net.py:make.")] = None,
+    input_shape: Annotated[str | None, Option(help="One input of your model, such as 1,28,28.")] = None,
+    optimizer: Annotated[str | None, Option(help=f"{GRID} optimizers.")] = None,
+    dtype: Annotated[str | None, Option(help=f"{GRID} dtypes.")] = None,
+    batch_size: Annotated[str | None, Option(help=f"{GRID} batch sizes.")] = None,
+    data_dir: Annotated[Path | None, Option(help="Where MNIST and CIFAR-10 are (or MINIDL_DATA).")] = None,
+    out: Annotated[Path | None, Option(help="A folder for results.json, results.md and the plots.")] = None,
+    page: Annotated[Path | None, Option(help="A Markdown file whose tables to refresh.")] = None,
+    baseline: Annotated[Path | None, Option(help="Fail if a speedup is below this results.json's.")] = None,
+    tolerance: Annotated[float, Option(min=0, max=1, help="The share a speedup may fall by.")] = 0.15,
+) -> None:
+    """Time minidl's backends and its peers, each in its own process, once they agree on the answer."""
+    axes: dict[str, Any] = {
+        "networks": model and _words(model),
+        "optimizers": optimizer and _words(optimizer),
+        "dtypes": dtype and _words(dtype),
+        "batch_sizes": batch_size and _sizes(batch_size, "--batch-size"),
+        "input_shape": input_shape and _sizes(input_shape, "--input-shape"),
+    }
+    axes = {name: values for name, values in axes.items() if values}
+    options = Options(only, peers, compile, seconds, data_dir, _words(backend), **axes)
+    names = suites or (["backends"] if axes else ["sgd", "backends"])
+    names = list(dict.fromkeys(name for asked in names for name in GROUPS.get(asked, [asked])))
+    if unknown := [name for name in names if name not in SUITES]:
+        raise ValueError(f"unknown suite {unknown[0]!r}: choose from {', '.join([*SUITES, *GROUPS])}")
+    if axes and "backends" not in names:
+        raise ValueError("--model, --optimizer, --dtype and --batch-size are for `backends` alone")
+    if unknown := [name for name in options.backends if name not in ("numba", "numpy", "cupy")]:
+        raise ValueError(f"unknown backend {unknown[0]!r}: choose from numba, numpy, cupy")
+    earlier = baseline and _read(baseline)
+    if out and (out / "results.json").exists():
+        raise FileExistsError(f"{out} already holds results: choose another --out")
+
+    tables: dict[str, Table] = {}
+    for name in names:
+        if table := _run(name, options):
+            tables[name] = table
+            report.show(table)
+            _write(name, tables, options, out, page)
+    if only and not tables:
+        raise ValueError(f"no case ran whose name contains {only!r}")
+    if earlier is not None and (fallen := report.regressions(tables, earlier, tolerance)):
+        sys.exit("\n".join(fallen))
+
+
+def _words(listed: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in listed.split(","))
+
+
+def _sizes(listed: str, option: str) -> tuple[int, ...]:
+    if not all(word.isdecimal() and int(word) > 0 for word in _words(listed)):
+        raise ValueError(f"{option} takes positive whole numbers, not {listed!r}")
+    return tuple(map(int, _words(listed)))
+
+
+def _run(name: str, options: Options) -> Table | None:
+    module, function = SUITES[name][0].split(".")
+    print(f"Running {name}: {SUITES[name][1]}", file=sys.stderr)
+    try:
+        table: Table = getattr(importlib.import_module(f"minidl.bench.{module}"), function)(options)
+    except Skipped as skipped:
+        print(f"{name}: skipped ({skipped})")
+        return None
+    return table if table.rows else None
+
+
+def _write(
+    name: str, tables: dict[str, Table], options: Options, out: Path | None, page: Path | None
+) -> None:
+    """Save the suite that has just finished, so that an interruption loses no earlier one."""
+    table = tables[name]
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        suites = {name: dataclasses.asdict(table) for name, table in tables.items()}
+        results = {"environment": _environment(), "options": dataclasses.asdict(options), "suites": suites}
+        (out / "results.json").write_text(json.dumps(results, indent=1, default=str), encoding="utf-8")
+        report.write_page(out / "results.md", name, table)
+        report.plot(table, out / f"{name}.png")
+    if page:
+        report.write_page(page, name, table)
+
+
+def _environment() -> dict[str, str]:
+    from minidl.tasks import environment
+
+    facts = environment.describe()
+    for peer in ("torch", "torch-levenberg-marquardt", "jax", "stable-baselines3"):
+        with suppress(metadata.PackageNotFoundError):
+            facts[peer] = metadata.version(peer)
+    return facts
+
+
+def _read(path: Path) -> dict[str, Table]:
+    try:
+        return {name: Table(**table) for name, table in json.loads(path.read_bytes())["suites"].items()}
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise ValueError(f"{path} is not a results.json from minidl-bench") from None
+
+
+def main() -> None:
+    try:
+        app(prog_name="minidl-bench")
+    except (ValueError, TypeError, MemoryError, OSError) as error:
+        sys.exit(f"error: {error}")
