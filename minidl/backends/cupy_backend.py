@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from minidl.backends.reference import Backend
 from minidl.interfaces import Array, Scalar
 
@@ -34,8 +36,13 @@ class CupyBackend(Backend):
         self.xp.cuda.Device().synchronize()
 
     def cholesky_solve(self, a: Array, b: Array) -> Array | None:
+        from cupyx import errstate
         from cupyx.scipy.linalg import solve_triangular
 
-        lower = self.xp.linalg.cholesky(a)  # it fails silently, so the answer is checked instead
+        try:
+            with errstate(linalg="raise"):  # otherwise a failed factor comes back as if it were sound
+                lower = self.xp.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return None
         x = solve_triangular(lower, solve_triangular(lower, b, lower=True), lower=True, trans="T")
-        return x if self.xp.isfinite(x).all() & (lower.diagonal() > 0).all() else None
+        return x if self.all_finite(x) else None
