@@ -1,0 +1,250 @@
+"""An objective whose samples are shared among MPI ranks. No optimizer knows of it.
+
+Rank k has Nₖ of a batch's N samples. Whatever is a mean over samples is a weighted sum over ranks:
+
+    f = Σₖ (Nₖ/N) fₖ        and likewise ∇f, G, its diagonal and Gv
+
+Every rank gets the same sums and runs the same optimizer on them, so all take the same decisions and hold
+the same weights, which are never sent.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from minidl.backends import Backend
+from minidl.gauss_newton import CG_ITERATIONS, MEMORY, GaussNewtonMatrix, total
+from minidl.interfaces import Array, Scalar
+from minidl.jacobian import Block, Jacobian, Outer, Rows
+from minidl.objective import Objective
+
+_alone = ContextVar("alone", default=False)
+
+
+def world() -> Any:
+    """The communicator of the ranks that work together: all of them, except inside `alone`."""
+    return _start().COMM_SELF if _alone.get() else _start().COMM_WORLD
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For work that differs from rank to rank: each acts as if it were the only one."""
+    before = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(before)
+
+
+@functools.cache
+def _start() -> Any:
+    """mpi4py's MPI module. From now on, an uncaught exception on one rank ends them all."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):  # mpi4py raises the second when it finds no MPI library
+        raise ValueError(
+            'MPI needs the mpi extra: in the minidl checkout, run pip install ".[mpi]"'
+        ) from None
+    report = sys.excepthook
+
+    def report_and_abort(*error: Any) -> None:
+        report(*error)
+        abort(1)
+
+    if MPI.COMM_WORLD.size > 1:
+        sys.excepthook = report_and_abort
+    return MPI
+
+
+def abort(status: int) -> None:
+    """End every rank. If this one merely exited, the others would wait for it forever."""
+    sys.stderr.flush()
+    time.sleep(0.2)  # The launcher drops any output that it has not yet passed on.
+    _start().COMM_WORLD.Abort(status)
+
+
+def broadcast(backend: Backend, a: Array, root: int) -> Array:
+    """Rank `root`'s array. The others give any array of the same shape and type."""
+    buffer = np.array(backend.to_host(a), order="C")
+    world().Bcast(buffer, root)
+    return backend.asarray(buffer)
+
+
+def shares(count: int, ranks: int) -> list[slice]:
+    """`count` things cut into one run for each rank, as evenly as possible."""
+    return [slice(count * k // ranks, count * (k + 1) // ranks) for k in range(ranks)]
+
+
+class SharedObjective(Objective):
+    """`objective`, with each evaluation shared among the ranks.
+
+    Each rank gives the same objective, with all of the data, and then makes the same calls.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        vars(self).update(vars(objective))
+        self.whole, self.comm = objective, world()
+        identity = (len(objective), float(objective.model.params.sum()), float(objective.y.sum()))
+        if len({repr(other) for other in self.comm.allgather(identity)}) > 1:
+            raise ValueError(
+                "the ranks differ in their data or their initial weights: give all the same seed"
+            )
+        self._take(self.backend.xp.arange(len(objective)), in_order=True)
+
+    def _take(self, rows: Array, in_order: bool = False) -> None:
+        own = shares(len(rows), self.comm.size)[self.comm.rank]
+        self.rows, self.own, self.weight = rows, own, (own.stop - own.start) / len(rows)
+        # A rank with no samples goes through the motions on the first one, with a weight of zero.
+        own = own if self.weight else slice(1)
+        self.local = self.whole.batch(own if in_order else rows[own])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, rows: Array | slice) -> SharedObjective:
+        batch = copy.copy(self)
+        batch._take(self.rows[rows if isinstance(rows, slice) else self.backend.asarray(rows)])
+        return batch
+
+    def sum(self, own: Array) -> Array:
+        """The sum over ranks of an array, which it may overwrite. A GPU's arrays pass through the host."""
+        buffer = np.asarray(self.backend.to_host(own), order="C")
+        self.comm.Allreduce(_start().IN_PLACE, buffer)
+        return self.backend.asarray(buffer)
+
+    def mean(self, own: Array) -> Array:
+        """The mean over all samples, from each rank's mean over its own."""
+        return self.sum(self.weight * own)
+
+    def value(self, w: Array) -> Scalar:
+        return self.mean(self.local.value(w))[()]
+
+    def value_and_grad(self, w: Array) -> tuple[Scalar, Array]:
+        f, g = self.local.value_and_grad(w)
+        return self.mean(f)[()], self.mean(g)
+
+    def evaluate(self, w: Array) -> tuple[float, float | None]:
+        loss, accuracy = self.local.evaluate(w)
+        own = self.backend.asarray([loss, np.nan if accuracy is None else accuracy])
+        loss, accuracy = self.backend.floats(*self.mean(own))
+        return loss, None if np.isnan(accuracy) else accuracy
+
+    def gauss_newton(
+        self,
+        w: Array,
+        *,
+        one_row: bool = False,
+        solver: str = "auto",
+        memory: int = MEMORY,
+        cg_iterations: int = CG_ITERATIONS,
+    ) -> GaussNewtonMatrix:
+        return SharedGaussNewton(
+            self, self.model.vector(w, "w").copy(), one_row, solver, memory, cg_iterations
+        )
+
+    # These are for looking at small problems, so each rank works them out alone.
+
+    def per_sample_grads(self, w: Array) -> Array:
+        return self.whole.batch(self.rows).per_sample_grads(w)
+
+    def hessian(self, w: Array) -> Array:
+        return self.whole.batch(self.rows).hessian(w)
+
+
+class SharedGaussNewton(GaussNewtonMatrix):
+    """The solver that one process would choose, working on sums of each rank's own matrix."""
+
+    def __init__(
+        self, shared: SharedObjective, w: Array, one_row: bool, solver: str, memory: int, cg_iterations: int
+    ) -> None:
+        super().__init__(shared, w, one_row, solver, memory, cg_iterations)
+        self.shared = shared
+        self.local = shared.local.gauss_newton(w, one_row=one_row, solver=self.solver, memory=memory)
+
+    @cached_property
+    def value(self) -> Scalar:
+        return self.shared.mean(self.local.value)[()]
+
+    @cached_property
+    def gradient(self) -> Array:
+        return self.shared.mean(self.local.gradient)
+
+    def __matmul__(self, v: Array) -> Array:
+        return self.shared.mean(self.local @ v)
+
+    def diagonal(self) -> Array:
+        return self.shared.mean(self.local.diagonal())
+
+    @cached_property
+    def JtJ(self) -> Array:
+        return self.shared.sum(self.local.JtJ * bool(self.shared.weight))
+
+    @cached_property
+    def J(self) -> SharedJacobian:
+        return SharedJacobian(self.shared, self.local.J, self.rows // self.N)
+
+    @cached_property
+    def r(self) -> Array:
+        return self.J.gathered(self.local.r)
+
+
+class SharedJacobian(Jacobian):
+    """J, of which each rank holds the rows of its own samples.
+
+    JJᵀ pairs every row with every other, so it is no sum over samples. It is a sum over columns, though.
+    So the ranks trade their rows of all the columns for all the rows of some columns.
+    """
+
+    def __init__(self, shared: SharedObjective, local: Jacobian, rows_per_sample: int) -> None:
+        vars(self).update(vars(local))
+        self.shared, self.comm, self.R = shared, shared.comm, rows_per_sample
+        self.samples = shared.own.stop - shared.own.start
+
+    def gram(self) -> Array:
+        size = self.R * len(self.shared)
+        zero = self.backend.xp.zeros((size, size), self.dtype)
+        return self.shared.sum(total([zero, *(block.gram(self.backend) for block in self.traded_blocks())]))
+
+    def times(self, v: Array) -> Array:
+        return self.gathered(super().times(v))
+
+    def transpose_times(self, z: Array) -> Array:
+        own = z.reshape(self.R, -1)[:, self.shared.own] if self.samples else 0 * z[: self.R]
+        return self.shared.sum(super().transpose_times(own.ravel()))
+
+    def traded_blocks(self) -> Iterator[Block]:
+        """This rank's columns of each layer's block, for all samples. Dense layers stay factored."""
+        for block in self.blocks:
+            if isinstance(block, Outer):
+                a = self.joined_samples(self.comm.allgather(self.for_sending(block.a[None])))[0]
+                if (delta := self.traded(block.delta)).size:
+                    yield Outer(delta, a)
+            elif (columns := self.traded(block.J.reshape(self.R, -1, block.columns))).size:
+                yield Rows(columns.reshape(-1, columns.shape[2]))
+
+    def traded(self, own: Array) -> Array:
+        """(R, own samples, all columns) to (R, all samples, own columns)."""
+        own = self.for_sending(own)
+        return self.joined_samples(
+            self.comm.alltoall([own[..., k] for k in shares(own.shape[2], self.comm.size)])
+        )
+
+    def gathered(self, own: Array) -> Array:
+        """A vector with an entry for each row of J, from each rank's entries for its own rows."""
+        return self.joined_samples(self.comm.allgather(self.for_sending(own.reshape(self.R, -1)))).ravel()
+
+    def for_sending(self, own: Array) -> Array:
+        return self.backend.to_host(own)[:, : self.samples]
+
+    def joined_samples(self, received: list[Array]) -> Array:
+        return self.backend.asarray(np.concatenate(received, axis=1))
