@@ -1,11 +1,9 @@
 """Deep Q-learning: act ε-greedily, remember what happened, and fit Q to a batch of memories.
 
-    a* = argmax Q(s′, ·)
-    target = return + discount · Q⁻(s′, a*)
+    target = return + discount · max Q⁻(s′, ·)
 
-Q⁻ is the target network: a copy of Q that is refreshed now and then. The replay buffer gives the n-step
-return and its discount. Letting Q choose a* and Q⁻ value it is Double Q-learning; the plain form lets Q⁻
-do both, and so overrates whatever action its noise favours.
+Q⁻ is the target network: a copy of Q that is refreshed now and then, so that the targets hold still
+while Q moves toward them. The replay buffer gives the n-step return and its discount.
 """
 
 from __future__ import annotations
@@ -36,7 +34,6 @@ class DQNSettings:
     batch_size: int = 128
     gamma: float = 0.99
     n_step: int = 3
-    double: bool = True
     buffer: int = 50_000
     """Frames that the replay buffer holds."""
     warmup: int = 1000
@@ -58,9 +55,6 @@ class DQNSettings:
             if name in fractions:
                 if not isinstance(value, int | float) or not 0 <= value <= 1:
                     raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
-            elif name == "double":
-                if value not in (True, False):
-                    raise ValueError(f"double must be true or false, not {value!r}")
             else:
                 require_whole(0 if name == "warmup" else 1, **{name: str(value) if value is None else value})
         if not self.updates:
@@ -91,7 +85,7 @@ class Update(NamedTuple):
     loss: float
     """The batch's mean δ² before the step. It is not finite once the run has diverged."""
     q_value: float
-    """The batch's mean of Q⁻(s′, a*)."""
+    """The batch's mean of max Q⁻(s′, ·)."""
     seconds: float
     """The optimizer's step alone."""
 
@@ -122,7 +116,8 @@ class DQN:
         )
         self.replay.begin(frame)
         if hasattr(optimizer, "prepare"):
-            optimizer.prepare(settings.updates, 1)
+            # An epoch is as many samples as a full buffer holds. One step an epoch would mean full batch.
+            optimizer.prepare(settings.updates, max(2, settings.buffer // settings.batch_size))
 
     def step(self) -> Update | None:
         """Act once and, when it is time, update."""
@@ -162,11 +157,8 @@ class DQN:
         return Update(loss, q_value, self.clock() - start)
 
     def future_values(self, batch: Batch) -> NDArray[Any]:
-        """Q⁻(s′, a*) for each transition."""
-        x = self.game.inputs(batch.next_states)
-        values = q_values(self.target, x)
-        best = (q_values(self.model, x) if self.settings.double else values).argmax(axis=1)
-        return np.asarray(values[np.arange(len(best)), best])
+        """max Q⁻(s′, ·) for each transition."""
+        return np.asarray(q_values(self.target, self.game.inputs(batch.next_states)).max(axis=1))
 
     def objective(self, batch: Batch, future: NDArray[Any]) -> Objective:
         y = np.array([batch.actions, batch.returns + batch.discounts * future]).T

@@ -1,23 +1,51 @@
-"""Default settings for each game, chosen on evaluation episodes. Other environments start from CartPole's."""
+"""Default settings for each game, chosen on evaluation episodes. Other environments borrow CartPole's."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
 
 from minidl.tasks.rl.dqn import DQNSettings
-
-FLAPPY = DQNSettings(steps=60_000, batch_size=32, gamma=0.95, evaluation_episodes=10, fresh_episodes=20)
-OPTIMIZERS: dict[str, dict[str, dict[str, Any]]] = {"cartpole": {}, "flappy": {}}
+from minidl.tasks.rl.games import FLAPPY, Game
 
 
-def dqn_settings(game: str) -> DQNSettings:
-    return FLAPPY if game == "flappy" else DQNSettings()
+@dataclass(frozen=True)
+class Preset:
+    agent: DQNSettings
+    evaluations: int
+    rates: dict[str, float]
+    """Learning rates, which fall linearly to 0. An optimizer that is not named keeps its own defaults."""
 
 
-def evaluations(game: str) -> int:
-    return 10 if game == "flappy" else 20
+CARTPOLE_PRESET = Preset(
+    DQNSettings(),
+    evaluations=20,
+    rates={
+        **{"sgd": 0.01, "momentum": 0.002, "nesterov": 0.002},
+        **{"adagrad": 0.1, "rmsprop": 0.003, "adam": 0.01, "adamw": 0.01},
+    },
+)
+
+FLAPPY_PRESET = Preset(
+    DQNSettings(
+        steps=60_000,
+        batch_size=32,
+        gamma=0.95,
+        n_step=4,
+        buffer=30_000,
+        train_every=2,
+        epsilon_start=0.2,
+        epsilon_end=0.01,
+        exploration=0.5,
+        evaluation_episodes=10,
+        fresh_episodes=20,
+    ),
+    evaluations=10,
+    rates={
+        **{"sgd": 0.02, "momentum": 0.003, "nesterov": 0.003},
+        **{"adagrad": 0.005, "rmsprop": 2e-4, "adam": 4e-4, "adamw": 4e-4},
+    },
+)
 
 
-def optimizer_settings(game: str, optimizer: str) -> dict[str, Any]:
-    options = dict(OPTIMIZERS.get(game, OPTIMIZERS["cartpole"]).get(optimizer, {}))
-    return {"schedule": options.pop("schedule", None), "options": options}
+def preset(game: Game) -> Preset:
+    return FLAPPY_PRESET if game is FLAPPY else CARTPOLE_PRESET

@@ -13,9 +13,10 @@ from minidl import Sequential
 from minidl.interfaces import Stepper
 from minidl.tasks.checkpoint import Checkpoint, peak_memory
 from minidl.tasks.results import Curve, Progress, Result, Settings
-from minidl.tasks.rl import games, presets
+from minidl.tasks.rl import games
 from minidl.tasks.rl.dqn import DQN, DQNSettings, Update
 from minidl.tasks.rl.policy import Episodes, evaluate
+from minidl.tasks.rl.presets import preset
 
 CURVE_POINTS = 200
 UPDATE_CURVES = ("train_loss", "q_value", "update_seconds")  # in the order of Update's fields
@@ -45,10 +46,15 @@ class Log:
 
 def defaults(task: str, optimizer: str) -> dict[str, Any]:
     """The fields of `Settings` that suit this game and optimizer."""
-    name = games.find(task).name
-    own = presets.dqn_settings(name)
-    budget = {"steps": own.steps, "batch_size": own.batch_size, "evaluations": presets.evaluations(name)}
-    return budget | presets.optimizer_settings(name, optimizer)
+    own = preset(games.find(task))
+    rate = own.rates.get(optimizer)
+    return {
+        "steps": own.agent.steps,
+        "batch_size": own.agent.batch_size,
+        "evaluations": own.evaluations,
+        "options": {"lr": rate} if rate else {},
+        "schedule": "linear" if rate else None,
+    }
 
 
 def run(
@@ -61,7 +67,7 @@ def run(
     """Train, or go on from `checkpoint`. The checkpoint's model is the best so far, on raw observations."""
     game = games.find(settings.task)
     model = model or Sequential(game.layers(), settings.seed, settings.dtype, settings.backend)
-    dqn = DQN(game, model, optimizer, _dqn_settings(settings, game.name), settings.seed)
+    dqn = DQN(game, model, optimizer, _dqn_settings(settings, preset(game).agent), settings.seed)
     best, log = game.on_observations(model), Log()
     state = dqn.state() | {"best": best.params, "log": log}
     if checkpoint and checkpoint.restore(model.backend, **state):
@@ -86,12 +92,11 @@ def run(
         return _result(settings, dqn, best, log)
 
 
-def _dqn_settings(settings: Settings, game: str) -> DQNSettings:
+def _dqn_settings(settings: Settings, own: DQNSettings) -> DQNSettings:
     if settings.batch_size is None:
         raise ValueError("a game has no full batch: give a batch size")
     if settings.loss is not None:
         raise ValueError(f"a game is trained on its temporal-difference loss, not on {settings.loss}")
-    own = presets.dqn_settings(game)
     budget = {"steps": settings.steps or own.steps, "batch_size": settings.batch_size}
     known = [f.name for f in fields(DQNSettings) if f.name not in budget]
     if unknown := [name for name in settings.agent if name not in known]:
