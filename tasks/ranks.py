@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import random
 import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from minidl import Objective, mpi
+from minidl.optim import ParallelWolfe
 
+P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -50,21 +53,31 @@ def agree(value: T) -> T:
     return agreed
 
 
-def share(objective: Objective) -> Objective:
-    """`objective`, with its samples shared among the ranks."""
-    return mpi.SharedObjective(objective) if launched() and mpi.world().size > 1 else objective
+def first(function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
+    """Call a function that looks at or writes files on the first rank alone. All get its result."""
+    return agree(function(*arguments, **keywords) if is_first() else cast(R, None))
+
+
+def share(objective: Objective, optimizer: object = None) -> Objective:
+    """`objective` with its samples shared among the ranks, unless `optimizer` shares its search instead."""
+    shares_search = isinstance(getattr(optimizer, "line_search", None), ParallelWolfe)
+    if launched() and mpi.world().size > 1 and not shares_search:
+        return mpi.SharedObjective(objective)
+    return objective
 
 
 def map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Deal independent jobs to the ranks in turn. Every rank gets all the results, in order."""
+    """Deal independent jobs to the ranks. Every rank gets all the results, in order."""
     if not launched():
         return [function(item) for item in items]
     comm, items = mpi.world(), list(items)
-    comm.barrier()  # Nobody starts a job until everybody has seen the same files.
+    # Each round is dealt in a new order, or a list that repeats could give one rank every slow job.
+    rng = random.Random(0)
+    owners = [rank for _ in items[:: comm.size] for rank in rng.sample(range(comm.size), comm.size)]
     with mpi.alone():
-        own = [function(item) for item in items[comm.rank :: comm.size]]
+        own = {i: function(item) for i, item in enumerate(items) if owners[i] == comm.rank}
     results = comm.allgather(own)
-    return [results[i % comm.size][i // comm.size] for i in range(len(items))]
+    return [results[owners[i]][i] for i in range(len(items))]
 
 
 def _divide_cores() -> None:
