@@ -22,6 +22,7 @@ import numpy as np
 
 from minidl import archive
 from minidl.backends import Backend
+from minidl.tasks import ranks
 
 if TYPE_CHECKING:
     from minidl import Sequential
@@ -46,18 +47,25 @@ class Checkpoint:
         self._next_save = time.monotonic() + interval
 
     def due(self) -> bool:
-        return self.interrupted or time.monotonic() >= self._next_save
+        return ranks.agree(self.interrupted or time.monotonic() >= self._next_save)
 
     def save(self, model: Sequential, **state: Any) -> None:
         start = time.monotonic()
         packer = _Packer(model.backend)
         meta = {"model": model.describe(), "state": {name: packer.pack(v) for name, v in state.items()}}
-        archive.write(self.path, meta, {"params": model.backend.to_host(model.params), **packer.arrays})
+        if ranks.is_first():
+            archive.write(self.path, meta, {"params": model.backend.to_host(model.params), **packer.arrays})
         if self.interrupted:
             raise KeyboardInterrupt
         now = time.monotonic()
         # A large replay buffer is saved less often, so that saving stays under a twentieth of the run.
         self._next_save = now + max(self.interval, 20 * (now - start))
+
+    def keep_model_only(self) -> None:
+        """Drop the state once the run is over: it can be hundreds of times the size of the model."""
+        if self.path.exists():
+            meta, arrays = archive.read(self.path)
+            archive.write(self.path, {"model": meta["model"]}, {"params": arrays["params"]})
 
     def restore(self, backend: Backend, **state: Any) -> bool:
         """Fill the given arrays, lists, dicts and objects in place. False if nothing was saved yet."""

@@ -40,6 +40,30 @@ class Settings:
     """Points on the curves that cost an evaluation."""
     agent: dict[str, Any] = field(default_factory=dict)
     """Q-learning settings that differ from the game's own."""
+    holdout: float | None = None
+    """The fraction of the training samples that stands in for the test set, which then goes unseen."""
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "epochs", "steps", "seconds", "evaluations"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise ValueError(f"{name.replace('_', ' ')} must be positive, got {value}")
+        if sum(budget is not None for budget in (self.epochs, self.steps, self.seconds)) > 1:
+            raise ValueError("give one budget: epochs, steps or seconds")
+
+    def budget(self) -> str:
+        if self.epochs:
+            return f"{self.epochs:,} epoch{'s' * (self.epochs > 1)}"
+        return f"{self.seconds:g} s" if self.seconds else f"{self.steps:,} steps"
+
+    def recipe(self) -> str:
+        """How the optimizer is set up, in words."""
+        words = [
+            f"{name}={v:g}" if isinstance(v, float) else f"{name}={v}" for name, v in self.options.items()
+        ]
+        words += [f"{self.schedule} schedule"] if self.schedule else []
+        words += [f"descends {self.loss}"] if self.loss else []
+        return ", ".join([*words, f"batch {self.batch_size}" if self.batch_size else "full batch"])
 
 
 @dataclass

@@ -1,0 +1,3 @@
+from minidl.tasks.cli import main
+
+main()

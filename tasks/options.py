@@ -1,0 +1,117 @@
+"""The options that several commands share, and how their text is read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+TASKS = "digits, mnist, fashion-mnist, cifar10, sinc, cartpole, flappy, a Gymnasium id, or your own .npz file"
+OPTIMIZERS = (
+    "sgd, momentum, nesterov, gd, adagrad, adadelta, rmsprop, adam, adamw, cg, cg-fr, cg-pr, cg-hs, cg-dy, "
+    "bfgs, lbfgs, gauss-newton, lm, stochastic-lm, or your own as mine.py:Mine"
+)
+
+
+def _option(panel: str, metavar: str, text: str, *names: str) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+Tasks = Annotated[list[str] | None, Argument(metavar="[TASK]...", help=f"{TASKS}. Default: digits.")]
+Optimizers = Annotated[
+    str | None,
+    Option(metavar="A,B", help=f"From {OPTIMIZERS}.", show_default="sgd,adam,cg,lbfgs,lm,stochastic-lm"),
+]
+Seed = Annotated[
+    int, Option(min=0, metavar="N", help="Decides the initial weights and the order of the data.")
+]
+
+Epochs = Annotated[int | None, _option("Budget of a run", "N", "Passes over the training data.")]
+Steps = Annotated[
+    int | None, _option("Budget of a run", "N", "Optimizer steps; in a game, environment steps.")
+]
+Seconds = Annotated[float | None, _option("Budget of a run", "S", "Training time, without compiling.")]
+
+Preset = Annotated[
+    str,
+    Option(
+        metavar="NAME", rich_help_panel="Settings", help="tuned, paper, defaults, or the folder of a tune."
+    ),
+]
+Lr = Annotated[float | None, _option("Settings", "X", "The learning rate at the start.")]
+Schedule = Annotated[
+    str | None,
+    _option("Settings", "NAME", "linear, constant, cosine, exponential, inverse-time, time-based or step."),
+]
+BatchSize = Annotated[str | None, _option("Settings", "N|full", "Samples a step.")]
+Set = Annotated[
+    list[str] | None,
+    _option(
+        "Settings", "[OPT.]KEY=VALUE", "Any setting of the optimizers, or of one: lbfgs.memory=5.", "--set"
+    ),
+]
+Loss = Annotated[str | None, _option("Settings", "NAME", "Descend cross-entropy, mse or hinge.")]
+Agent = Annotated[list[str] | None, _option("Settings", "KEY=VALUE", "A setting of Q-learning: gamma=0.9.")]
+Model = Annotated[str | None, _option("Settings", "FILE.py:NAME", "A function that returns your network.")]
+
+Out = Annotated[Path | None, _option("Where it runs", "DIR", "Default: a new folder under runs/.")]
+Resume = Annotated[
+    bool, Option("--resume", rich_help_panel="Where it runs", help="Go on in --out, or in the latest folder.")
+]
+Backend = Annotated[
+    str, Option(metavar="NAME", rich_help_panel="Where it runs", help="numba, numpy or cupy.")
+]
+Dtype = Annotated[str, Option(metavar="NAME", rich_help_panel="Where it runs", help="float32 or float64.")]
+DataDir = Annotated[
+    Path | None, _option("Where it runs", "DIR", "The data sets' folder. Default: $MINIDL_DATA.")
+]
+
+
+def names(text: str | None, default: Sequence[str] = ()) -> list[str]:
+    """A comma-separated list, each name once."""
+    given = [name.strip() for name in (text or "").split(",") if name.strip()]
+    return list(dict.fromkeys(given or default))
+
+
+def numbers(text: str | None, option: str) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{option} takes numbers with commas between them, not {text!r}") from None
+
+
+def batch(text: str | None) -> int | str | None:
+    if text is not None and text != "full" and not text.isdecimal():
+        raise ValueError(f"--batch-size takes a whole number or 'full', not {text!r}")
+    return text if text is None or text == "full" else int(text)
+
+
+def assignments(pairs: list[str] | None) -> dict[str, Any]:
+    """KEY=VALUE pairs. A value is read as JSON if it can be, and is text otherwise."""
+    values = {}
+    for pair in pairs or []:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise ValueError(f"expected KEY=VALUE, not {pair!r}")
+        try:
+            values[key] = json.loads(
+                {"True": "true", "False": "false"}.get(text, "0" + text if text[:1] == "." else text)
+            )
+        except ValueError:
+            values[key] = text
+    return values
+
+
+def optimizer_options(optimizers: list[str], lr: float | None, pairs: list[str] | None) -> dict[str, Any]:
+    """For each optimizer, what --lr and --set say of it."""
+    options: dict[str, Any] = {name: {} if lr is None else {"lr": lr} for name in optimizers}
+    for target, value in assignments(pairs).items():
+        owner, _, key = target.rpartition(".")
+        if owner and owner not in options:
+            raise ValueError(f"--set {target} names {owner}, which is not among the optimizers")
+        for name in [owner] if owner else optimizers:
+            options[name][key] = value
+    return options
