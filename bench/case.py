@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -66,5 +67,7 @@ class Trial:
     answer: Callable[[Any], Array]
     """From what the first `run` returned to the host array on which all contenders must agree."""
     synchronize: Callable[[], None] = lambda: None
+    context: AbstractContextManager[Any] = field(default_factory=nullcontext)
+    """Held around all the runs."""
     iterations: int = 1
     """The time of a run is divided by this."""

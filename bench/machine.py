@@ -59,6 +59,6 @@ def busy(options: Options) -> Table:
                     "idle ms": alone.mean_milliseconds,
                     "busy ms": beside.mean_milliseconds,
                     "slowdown": beside.mean_milliseconds / alone.mean_milliseconds,
-                    "settings when busy": beside.configuration or None,
+                    "settings when busy": beside.describe_settings(),
                 }
     return Table("One core busy", rows, "These times are means, so every stall counts.", plot="slowdown")

@@ -85,6 +85,6 @@ def versus(
         if memory:
             row |= {f"{name} MB": timing.megabytes for name, timing in timed.items()}
         row["error"] = max(errors, default=None)
-        row["PyTorch's settings"] = peer.configuration if peer else None
+        row["PyTorch's settings"] = peer.describe_settings() if peer else None
         rows[str(case)] = row
     return rows

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
@@ -19,6 +20,8 @@ from minidl.bench.suite import Options, Skipped, require
 from minidl.interfaces import Array
 
 PEERS = {"PyTorch": "torch", "JAX": "jax"}
+# Told to keep freed memory, glibc spares the peers their page faults, as the allocators that they advise do.
+PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
 BLOCK_SECONDS = 0.02  # long enough to hide the clock and a device's launch queue
 COMPARED_ENTRIES = 100_000
 # In float32, rounding flips a few ReLUs and pool winners, and blurs a small change in a larger weight.
@@ -32,9 +35,15 @@ class Timing:
     warm_up: float
     """Seconds for the first run, compiling included."""
     answer: Array
-    configuration: str
+    settings: dict[str, Any]
     megabytes: float | None
     """The peak of the whole process so far."""
+
+    def describe_settings(self) -> str | None:
+        return " ".join(f"{name}={value}" for name, value in self.settings.items()) or None
+
+
+MILLISECONDS = attrgetter("milliseconds")
 
 
 def chosen(cases: Sequence[Case], options: Options) -> list[Case]:
@@ -45,6 +54,7 @@ def measure(
     contender: str, cases: Sequence[Case], options: Options, env: Mapping[str, str] | None = None
 ) -> list[Timing | Skipped]:
     """Time each case with a backend or a peer, in one fresh process."""
+    env = PEER_ENVIRONMENT if contender in PEERS else env
     return isolated(_measure, contender, cases, options, env=env) if cases else []
 
 
@@ -71,30 +81,28 @@ def _fastest(contender: str, case: Case, options: Options) -> Timing:
     module = importlib.import_module(f"minidl.bench.with_{library}")
     choices: dict[str, list[Any]] = module.choices(case, options) if contender in PEERS else {}
 
-    def timing(configuration: dict[str, Any], seconds: float) -> Timing:
-        trial: Trial = module.prepare(case, **(configuration if choices else {"backend": contender}))
-        start = time.perf_counter()
-        first = trial.run()
-        trial.synchronize()
-        warm_up = time.perf_counter() - start
-        answer = np.ravel(trial.answer(first))
-        answer = answer[:: math.ceil(answer.size / COMPARED_ENTRIES)].astype(np.float64)
-        del first
-        label = ", ".join(f"{name}={value}" for name, value in configuration.items())
-        best, mean = repeat(trial, seconds)
-        return Timing(1e3 * best, 1e3 * mean, warm_up, answer, label, peak_megabytes())
+    def timing(settings: dict[str, Any], seconds: float) -> Timing:
+        trial: Trial = module.prepare(case, **settings) if choices else module.prepare(case, contender)
+        with trial.context:
+            start = time.perf_counter()
+            first = trial.run()
+            trial.synchronize()
+            warm_up = time.perf_counter() - start
+            answer = np.ravel(trial.answer(first))
+            answer = answer[:: math.ceil(answer.size / COMPARED_ENTRIES)].astype(np.float64)
+            del first
+            best, mean = repeat(trial, seconds)
+        return Timing(1e3 * best, 1e3 * mean, warm_up, answer, settings, peak_megabytes())
 
-    configuration = {name: values[0] for name, values in choices.items()}
-    alternatives = [{name: value} for name, values in choices.items() for value in values[1:]]
-    if not alternatives:
-        return timing(configuration, options.seconds)
-    best = timing(configuration, options.seconds / 4)
-    for alternative in alternatives:
-        other = timing(configuration | alternative, options.seconds / 4)
-        if other.milliseconds < best.milliseconds:
-            best, configuration = other, configuration | alternative
-    final = timing(configuration, options.seconds)
-    return min(best, final, key=lambda timed: timed.milliseconds)
+    likeliest = {name: values[0] for name, values in choices.items()}
+    best = timing(likeliest, options.seconds)
+    for name, values in choices.items():
+        for value in values[1:]:
+            best = min(best, timing(best.settings | {name: value}, options.seconds / 4), key=MILLISECONDS)
+    if best.settings != likeliest:  # It may have won through a noisy moment, and has had only a short turn.
+        again = (timing(settings, options.seconds / 2) for settings in (likeliest, best.settings))
+        best = min(best, *again, key=MILLISECONDS)
+    return best
 
 
 def repeat(trial: Trial, seconds: float) -> tuple[float, float]:

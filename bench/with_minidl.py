@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,9 @@ def prepare(case: Case, backend: str) -> Trial:
     loss = dl.CrossEntropy() if y.ndim == 1 else dl.MSE()
     w, w0 = model.params, model.params.copy()
 
+    def trial(run: Callable[[], Any], answer: Callable[[Any], Array], iterations: int = 1) -> Trial:
+        return Trial(run, answer, device.synchronize, device.training(), iterations)
+
     def objective() -> dl.Objective:
         return dl.Objective(model, loss, x, y)
 
@@ -28,10 +32,10 @@ def prepare(case: Case, backend: str) -> Trial:
         return device.to_host(w - w0)
 
     if case.job == "inference":
-        return Trial(lambda: model(x), device.to_host, device.synchronize)
+        return trial(lambda: model(x), device.to_host)
 
     if case.job == "per-sample":
-        return Trial(lambda: objective().per_sample_grads(w), device.to_host, device.synchronize)
+        return trial(lambda: objective().per_sample_grads(w), device.to_host)
 
     if case.optimizer in RULES:
         name, settings = RULES[case.optimizer]
@@ -39,8 +43,8 @@ def prepare(case: Case, backend: str) -> Trial:
         if case.job == "update":
             f, g = objective().value_and_grad(w)
             finished = SimpleNamespace(backend=device, value_and_grad=lambda _: (f, g))
-            return Trial(lambda: optimizer.step(finished, w), change, device.synchronize)
-        return Trial(lambda: optimizer.step(objective(), w), change, device.synchronize)
+            return trial(lambda: optimizer.step(finished, w), change)
+        return trial(lambda: optimizer.step(objective(), w), change)
 
     # What the other optimizers do depends on where they stand, so each run starts afresh.
     def first_step(**settings: Any) -> None:
@@ -48,7 +52,7 @@ def prepare(case: Case, backend: str) -> Trial:
         optim.make(case.optimizer, **settings).step(objective(), w)
 
     if case.optimizer == "lm":
-        return Trial(lambda: first_step(damping=LM_DAMPING, max_tries=1), change, device.synchronize)
+        return trial(lambda: first_step(damping=LM_DAMPING, max_tries=1), change)
 
     def first_gradient(_: object) -> Array:
         """Line searches part ways at once, so only the function that they search can be compared."""
@@ -56,7 +60,5 @@ def prepare(case: Case, backend: str) -> Trial:
 
     if case.optimizer == "lbfgs":
         iterations = LBFGS_ITERATIONS
-        return Trial(
-            lambda: first_step(iterations=iterations), first_gradient, device.synchronize, iterations
-        )
-    return Trial(first_step, first_gradient, device.synchronize)
+        return trial(lambda: first_step(iterations=iterations), first_gradient, iterations=iterations)
+    return trial(first_step, first_gradient)

@@ -20,9 +20,7 @@ LAYOUTS = {"channels-last": torch.channels_last, "channels-first": torch.contigu
 
 def choices(case: Case, options: Options) -> dict[str, list[Any]]:
     """The settings to search, the likeliest first."""
-    search: dict[str, list[Any]] = {"threads": sorted({THREADS, max(THREADS // 2, 1), 1}, reverse=True)}
-    if options.backends[0] == "cupy":
-        search = {"device": ["cuda"]}
+    search: dict[str, list[Any]] = {}
     if case.build()[1].ndim == 4:
         # The LM package and vmap need weights that can be viewed as flat vectors.
         flat = case.optimizer == "lm" or case.job == "per-sample"
@@ -32,7 +30,9 @@ def choices(case: Case, options: Options) -> dict[str, list[Any]]:
         search["update"] = [*(kind for kind in ("fused", "foreach") if kind in accepted), "loop"]
     if options.compile and case.job in ("step", "inference") and case.optimizer in RULES:
         search["compiled"] = [False, True]
-    return search
+    if options.backends[0] == "cupy":
+        return search | {"device": ["cuda"]}
+    return search | {"threads": sorted({THREADS, max(THREADS // 2, 1), 1}, reverse=True)}
 
 
 def translate(model: dl.Sequential) -> Any:
@@ -55,6 +55,12 @@ def translate(model: dl.Sequential) -> Any:
     net = nn.Sequential(*modules).to(getattr(torch, model.params.dtype.name))
     net.load_state_dict({name: torch.from_numpy(array) for name, array in model.state_dict().items()})
     return net
+
+
+def make_optimizer(rule: str, net: Any, update: str) -> Any:
+    name, settings = RULES[rule]
+    kind = {"foreach": False} if update == "loop" else {update: True}
+    return getattr(torch.optim, name)(net.parameters(), **settings, **kind)
 
 
 def flat(tensors: Any) -> Array:
@@ -112,9 +118,7 @@ def prepare(
         )
 
     if case.optimizer in RULES:
-        name, settings = RULES[case.optimizer]
-        kind = {"foreach": False} if update == "loop" else {update: True}
-        optimizer = getattr(torch.optim, name)(net.parameters(), **settings, **kind)
+        optimizer = make_optimizer(case.optimizer, net, update)
         if case.job == "update":
             gradient()
             return Trial(optimizer.step, change, synchronize)
@@ -149,6 +153,6 @@ def prepare(
                 net.parameters(), max_iter=LBFGS_ITERATIONS, max_eval=1000, line_search_fn="strong_wolfe"
             ).step(gradient)
 
-        return Trial(lbfgs_steps, lambda _: first_gradient, synchronize, LBFGS_ITERATIONS)
+        return Trial(lbfgs_steps, lambda _: first_gradient, synchronize, iterations=LBFGS_ITERATIONS)
 
     raise Skipped(f"PyTorch has no {case.optimizer}")
