@@ -13,7 +13,7 @@ import numpy as np
 from minidl.backends import Backend, get_backend
 from minidl.checks.report import CheckReport
 from minidl.checks.subject import Fault, Named, Subject, require_shape, to_host
-from minidl.checks.verify import TOLERANCE, verify
+from minidl.checks.verify import TOLERANCE, as_float64, verify
 from minidl.interfaces import Array
 
 
@@ -90,6 +90,7 @@ def check_backward(
 
     It must return one gradient for each floating-point array among `args`, in their order; a None among them
     is skipped. Other arguments (labels, sizes, a dict of settings) are constants, copied for each call.
+    If it returns a result for every argument, those for plain floats are checked too.
     """
     device = get_backend(backend)
     arguments = dict(zip(_parameter_names(forward, len(args)), args))
@@ -105,24 +106,32 @@ def check_backward(
         return result
 
     def run_backward(dout: Array, cache: Any) -> Named:
-        result = backward(dout, cache)
-        if isinstance(result, Mapping):
-            raise Fault("backward should return an array or a tuple of arrays, not a dict")
-        gradients = list(result) if isinstance(result, tuple | list) else [result]
-        if len(gradients) == len(arguments):
-            return dict(zip(arguments, gradients))
-        if len(gradients) != len(point):
-            gradients = [each for each in gradients if each is not None]
-        if len(gradients) != len(point):
-            raise Fault(
-                f"backward should return a gradient for each of {', '.join(point)}, and returned "
-                f"{len(gradients)}. If one of these is a constant, bind it with a lambda"
-            )
-        return dict(zip(point, gradients))
+        return _by_name(backward(dout, cache), list(arguments), list(point))
 
     constants = {name: a for name, a in arrays.items() if name not in point}
     subject = Subject(run_forward, run_backward, device, constants=constants)
+    if numbers := {name: np.array(a) for name, a in arguments.items() if isinstance(a, float | np.floating)}:
+        with contextlib.suppress(Fault):  # the check proper will meet it again
+            trial = {name: as_float64(name, a) for name, a in point.items()}
+            returned = subject.returned_gradients(trial, np.ones(subject.output(trial).shape))
+            point |= {name: a for name, a in numbers.items() if name in returned}
     return verify(_name(backward, "backward"), subject, point, seed, tolerance)
+
+
+def _by_name(result: Any, arguments: list[str], variables: list[str]) -> Named:
+    """Match what backward returned to all the arguments or, failing that, to those that vary."""
+    if isinstance(result, Mapping):
+        raise Fault("backward should return an array or a tuple of arrays, not a dict")
+    results = list(result) if isinstance(result, tuple | list) else [result]
+    if len(results) == len(arguments):
+        return {name: each for name, each in zip(arguments, results) if each is not None}
+    gradients = [each for each in results if each is not None]
+    if len(gradients) != len(variables):
+        raise Fault(
+            f"backward should return a gradient for each of {', '.join(variables)}, and returned "
+            f"{len(gradients)}. If one of these is a constant, bind it with a lambda"
+        )
+    return dict(zip(variables, gradients))
 
 
 def _name(function: object, default: str) -> str:

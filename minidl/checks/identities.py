@@ -56,7 +56,8 @@ def layer_identities(
         yield _adjoint(backend, u * stage.jvp(w, cache, v_w, v_x), dx * v_x, dw * v_w)
     if w.size:
         x, u = x[:FEW_SAMPLES], u[:FEW_SAMPLES]
-        rows = Jacobian(backend, stage.jacobian(w, stage.forward(w, x)[1], [u], True)[1]).dense()
+        _, blocks = stage.jacobian(w, stage.forward(w, x)[1], [u], True)
+        rows = Jacobian(backend, blocks, len(x), w.dtype).dense()
         yield _per_sample(backend, rows, [gradients(x[n : n + 1], u[n : n + 1])[1] for n in range(len(x))])
 
 

@@ -135,7 +135,7 @@ class Prober:
         for rung in map(rung_of, LIKELY_STEPS):
             value, rounding = line.slope(rung), line.rounding(rung)
             smooth = abs(line.jump(rung)) <= 10 * (close_enough + rounding)
-            sharp = rounding <= self.tolerance * self.largest
+            sharp = rounding <= (10 * close_enough or self.tolerance * self.largest)  # the latter for zeros
             if smooth and sharp and abs(value - claimed) <= max(close_enough / 10, rounding):
                 return Slope(value, rounding, rung)
 

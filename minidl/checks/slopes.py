@@ -42,12 +42,13 @@ class Line:
         self.phi = cache(phi)
         self.noise = noise
 
-    def slope(self, rung: int) -> float:
-        def c(h: float) -> float:
-            return (self.phi(h) - self.phi(-h)) / (2 * h)
+    def central(self, rung: int) -> float:
+        h = RATIO**rung
+        return (self.phi(h) - self.phi(-h)) / (2 * h)
 
-        r = RATIO
-        return (r**2 * c(r**rung) - c(r ** (rung + 1))) / (r**2 - 1)
+    def slope(self, rung: int) -> float:
+        r, c = RATIO, self.central
+        return (r**2 * c(rung) - c(rung + 1)) / (r**2 - 1)
 
     def jump(self, rung: int) -> float:
         def b(h: float) -> float:
@@ -93,14 +94,13 @@ def sharpest(estimates: list[Slope]) -> Slope:
     return min(trusted, key=lambda estimate: estimate.uncertainty)
 
 
-def rounding_noise(phi: Callable[[float], float], longest: float) -> float | None:
-    """σ: the scatter of φ about a polynomial, on a stretch just long enough for φ to move, if any.
+def rounding_noise(phi: Callable[[float], float], spacing: float, longest: float) -> float | None:
+    """σ: the scatter of φ about a polynomial, from points at least `spacing` apart; None if φ never moves.
 
     It has to be measured, since f may round far more coarsely than its size suggests: it may cancel large
     terms, or pass through float32. All points lie on one side of 0, so a kink there does not count.
     """
     t = np.arange(1.0, 17.0) ** 1.1  # uneven, so that a staircase cannot pass for a line
-    spacing = 1e-8  # so that even the first stretch crosses a step of float32
     while spacing * t[-1] < longest:
         values = np.array([phi(spacing * each) for each in t])
         if not np.isfinite(values).all():

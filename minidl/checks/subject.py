@@ -42,7 +42,7 @@ class Subject:
         name = self.names[0]
         arrays = self._copies(point)
         out = self._to_host(self.forward(arrays)[0])
-        self._require_unchanged(name, arrays, point | self.constants)
+        self._require_unchanged(name, arrays, self.constants | point)
         _require_finite(out, f"the result of {name}")
         for _ in range(REPEATS):
             _require_same(name, out, self.output(point))
@@ -58,6 +58,13 @@ class Subject:
         return gradients
 
     def gradients(self, point: Named, dout: Array) -> Named:
+        returned = self.returned_gradients(point, dout)
+        if absent := [name for name in point if returned.get(name) is None]:
+            raise Fault(f"{self.names[1]} returned no gradient for {', '.join(absent)}")
+        return {name: self._to_host(returned[name]) for name in point}
+
+    def returned_gradients(self, point: Named, dout: Array) -> Named:
+        """Whatever backward returns, if it runs and leaves its inputs alone."""
         name = self.names[1]
         arrays, upstream = self._copies(point), self.backend.asarray(dout.copy())
         cache = self.forward(arrays)[1]
@@ -65,14 +72,11 @@ class Subject:
             gradients = self.backward(upstream, cache)
         except (ValueError, IndexError) as error:  # NumPy's words for shapes that do not fit
             raise Fault(f"{name} raised {type(error).__name__}: {error}") from error
-        self._require_unchanged(name, arrays, point | self.constants)
-        self._require_unchanged(name, {"dout": upstream}, {"dout": dout})
-        if absent := [each for each in point if gradients.get(each) is None]:
-            raise Fault(f"{name} returned no gradient for {', '.join(absent)}")
-        return {each: self._to_host(gradients[each]) for each in point}
+        self._require_unchanged(name, arrays | {"dout": upstream}, self.constants | point | {"dout": dout})
+        return gradients
 
     def _copies(self, point: Named) -> Named:
-        return {name: self.backend.asarray(x.copy()) for name, x in (point | self.constants).items()}
+        return {name: self.backend.asarray(x.copy()) for name, x in (self.constants | point).items()}
 
     def _to_host(self, a: Array) -> Array:
         """A copy, since the code under test may reuse its buffer."""

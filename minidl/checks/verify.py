@@ -29,7 +29,7 @@ def verify(
     if not any(x.size for x in point.values()):
         raise ValueError("there is nothing to check: no array has any entries")
     given_epsilon = epsilon(*point.values())  # constants that go with float32 inputs are seldom finer
-    point = {name: _as_float64(name, x) for name, x in point.items()}
+    point = {name: as_float64(name, x) for name, x in point.items()}
     rng = np.random.default_rng([seed, 1])  # not the stream that the caller may have drawn x from
     report = CheckReport(title)
     try:
@@ -61,7 +61,7 @@ def verify(
     return report
 
 
-def _as_float64(name: str, x: Array) -> Array:
+def as_float64(name: str, x: Array) -> Array:
     if x.dtype.kind not in "fiu":
         raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
     if not np.isfinite(x).all():
@@ -93,12 +93,7 @@ class _Site:
             self.dout = uneven(np.ones(self.out.shape), self.rng)
         self.gradients = self.subject.checked_gradients(self.point, self.dout)
         self.sizes = {name: np.where(x, np.abs(x), typical_size(x)) for name, x in self.point.items()}
-
-        largest = max(float(size.max(initial=0)) for size in self.sizes.values())
-        measured = rounding_noise(partial(self._along, self._random_direction()), 0.1 / min(largest, 1.0))
-        # An f that never moves is flat, or saturated. In that case it was rounded near 1, as in log(1 − ε).
-        floor = epsilon(self.out) * norm(self.dout * self.out)
-        self.noise = max(floor, epsilon(self.out) if measured is None else measured)
+        self.noise = self._noise()
 
     def probe(self, tolerance: float, given_epsilon: float) -> dict[str, list[Probe]]:
         coarsest = max(given_epsilon, epsilon(self.out, *self.gradients.values()))
@@ -131,6 +126,17 @@ class _Site:
             if math.isfinite(self._along(way, t)):
                 return self._moved(way, t)
         return self.point
+
+    def _noise(self) -> float:
+        """The size of the rounding errors in f."""
+        phi, size = partial(self._along, self._random_direction()), norm(self.dout * self.out)
+        longest = 0.1 / min(1.0, max(float(each.max(initial=0)) for each in self.sizes.values()))
+        fine = rounding_noise(phi, 1e-11, longest)
+        if fine is None:  # f is flat, or saturated: then it was rounded near 1, as in log(1 − ε)
+            return epsilon(self.out) * max(size, 1.0)
+        # A term in float32 shows only on a longer stretch. Any more scatter than it explains is curvature.
+        coarse = min(rounding_noise(phi, 1e-8, longest) or 0.0, 1e-6 * size)
+        return max(fine, coarse, epsilon(self.out) * size)
 
     def _wobbles(self) -> Named:
         """Near a minimum, say, the gradient is a small difference of large terms, and has few good digits."""

@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+
+import minidl as dl
+
+
+class Gain(dl.Layer):
+    """A user's layer, with only what a user must write."""
+
+    def init(self, rng):
+        return {"gain": np.ones(3)}
+
+    def forward(self, xp, w, x):
+        return w["gain"] * x, x
+
+    def backward(self, xp, w, x, dy):
+        return w["gain"] * dy, {"gain": (x * dy).sum(axis=0)}
+
+
+class LostGain(Gain):
+    def backward(self, xp, w, x, dy):
+        return dy, super().backward(xp, w, x, dy)[1]
+
+
+class AveragedGradient(Gain):
+    def backward(self, xp, w, x, dy):
+        return w["gain"] * dy, {"gain": (x * dy).mean(axis=0)}
+
+
+class WrongShape(Gain):
+    def backward(self, xp, w, x, dy):
+        return w["gain"] * dy, {"gain": x * dy}
+
+
+class StepsItself(Gain):
+    def backward(self, xp, w, x, dy):
+        w["gain"] -= 0.1
+        return super().backward(xp, w, x, dy)
+
+
+class WrongJvp(Gain):
+    def jvp(self, xp, w, x, cache, dw, dx):
+        return w["gain"] * dx
+
+
+class WrongPerSample(Gain):
+    def per_sample_grads(self, xp, w, x, cache, dy):
+        return {"gain": (x * dy)[::-1]}
+
+
+class Centre(dl.Layer):
+    def forward(self, xp, w, x):
+        return x - x.mean(axis=0), None
+
+    def backward(self, xp, w, cache, dy):
+        return dy - dy.mean(axis=0), {}
+
+
+class LostTwo(dl.MSE):
+    def gradients(self, xp, z, y):
+        return super().gradients(xp, z, y) / 2
+
+
+class WrongResidual(dl.MSE):
+    def residuals(self, xp, z, y):
+        S, r = super().residuals(xp, z, y)
+        return S, -r
+
+
+class WrongCurvature(dl.MSE):
+    def residuals(self, xp, z, y):
+        S, r = super().residuals(xp, z, y)
+        return 2 * S, r / 2
+
+
+class Averaged(dl.MSE):
+    def losses(self, xp, z, y):
+        return super().losses(xp, z, y).mean()
+
+
+Z = np.random.default_rng(0).normal(size=(5, 3))
+LABELS = [0, 1, 2, 1, 0]
+
+
+def test_a_right_layer_passes(backend):
+    report = dl.check_layer(Gain(), (4, 3), backend=backend)
+    assert report.ok
+    assert report.errors.keys() == {"x", "gain", "samples", "per-sample"}
+
+
+@pytest.mark.parametrize(
+    ("layer", "words"),
+    [
+        (LostGain, "the gradient in x is wrong"),
+        (AveragedGradient, "the gradient in gain is wrong"),
+        (WrongShape, "shape (4, 3)"),
+        (StepsItself, "mutated its input gain"),
+        (WrongJvp, "jvp disagrees"),
+        (WrongPerSample, "per_sample_grads disagrees"),
+        (Centre, "mixes samples"),
+    ],
+)
+def test_a_faulty_layer_is_named(layer, words, backend):
+    (fault,) = dl.check_layer(layer(), (4, 3), backend=backend).faults
+    assert words in fault
+
+
+def test_a_layer_that_cannot_take_the_shape_is_misuse():
+    with pytest.raises(ValueError, match="takes 4 features"):
+        dl.check_layer(dl.Dense(4, 2), (3, 5))
+
+
+@pytest.mark.parametrize("loss", [dl.MSE(), dl.CrossEntropy(), dl.Hinge(), dl.Hinge(p=1)], ids=repr)
+@pytest.mark.parametrize("scale", [0, 1, 50])
+def test_our_losses_pass(loss, scale, backend):
+    dl.check_loss(loss, scale * Z, LABELS, backend=backend).assert_ok()
+
+
+@pytest.mark.parametrize(
+    ("loss", "words"),
+    [(LostTwo, "0.5 times"), (WrongResidual, "Sᵀr"), (WrongCurvature, "SᵀS"), (Averaged, "shape ()")],
+)
+def test_a_faulty_loss_is_named(loss, words, backend):
+    (fault,) = dl.check_loss(loss(), Z, LABELS, backend=backend).faults
+    assert words in fault
+
+
+def test_a_float32_model_is_checked_in_float64_and_left_alone(backend):
+    model = dl.Sequential(
+        [dl.Dense(3, 3), Gain(), dl.ReLU(), dl.Dense(3, 3)], dtype="float32", backend=backend
+    )
+    before = model.state_dict()
+    report = dl.check_model(model, dl.CrossEntropy(), Z.astype("float32"), LABELS, l2=0.1)
+    assert report.ok
+    assert report.max_error < 1e-7
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+def test_a_model_names_the_weights_that_a_faulty_layer_spoils(backend):
+    model = dl.Sequential([dl.Dense(3, 3), AveragedGradient(), dl.Dense(3, 3)], backend=backend)
+    (fault,) = dl.check_model(model, dl.CrossEntropy(), Z, LABELS).faults
+    assert "1.gain" in fault
+    assert "0.2 times" in fault
+
+
+@pytest.mark.parametrize("layer", [dl.ReLU(), dl.MaxPool2d(2), dl.MaxPool2d(3, stride=1)], ids=repr)
+def test_zeros_and_ties_are_kinks(layer, backend):
+    report = dl.check_layer(layer, np.zeros((2, 1, 4, 4)), backend=backend)
+    assert report.ok
+    assert "kink" in report.notes[0]
+
+
+def test_a_tie_goes_to_the_first_place_on_every_backend(backend):
+    model = dl.Sequential([dl.Conv2d(2, 1, 1), dl.MaxPool2d(2), dl.Flatten()], backend=backend)
+    model.params = [1, 0, 0]
+    # The first channel makes the tie, and the second one labels each place.
+    x = np.array([[[[0, 7], [7, 7]], [[1, 10], [100, 1000]]]])
+    assert model.backend.to_host(model.vjp(x, [[1]])).tolist() == [7, 10, 1]
