@@ -42,7 +42,7 @@ def compare(
 ) -> Comparison:
     """Tune each optimizer in `trials` runs on a validation split (0: not at all), then race them.
 
-    make_model: returns a Sequential or a list of layers. If it has a parameter `seed`, it draws its own weights.
+    make_model: returns a Sequential or a list of layers. Given a `seed`, it draws its own weights.
     data: (x_train, y_train) with or without (x_test, y_test), a data set's name, an .npz file or a Dataset.
     optimizers: names, or a mapping from labels to names, classes, functions or instances.
     batch_size: a number or "full", for all optimizers; by default each has its own, and it is tuned.

@@ -53,9 +53,9 @@ class Checkpoint:
         start = time.monotonic()
         packer = _Packer(model.backend)
         meta = {"model": model.describe(), "state": {name: packer.pack(v) for name, v in state.items()}}
-        if ranks.is_first():
-            archive.write(self.path, meta, {"params": model.backend.to_host(model.params), **packer.arrays})
-        if self.interrupted:
+        arrays = {"params": model.backend.to_host(model.params), **packer.arrays}
+        ranks.first(archive.write, self.path, meta, arrays)
+        if ranks.agree(self.interrupted):
             raise KeyboardInterrupt
         now = time.monotonic()
         # A large replay buffer is saved less often, so that saving stays under a twentieth of the run.

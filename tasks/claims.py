@@ -1,8 +1,8 @@
 """The paper's claims, each with the rule that turns runs into a verdict.
 
 A rule gives +1 (for the claim), −1 (against) or 0 (too close to call) for each seed of a task. The task's
-verdict is that of all its seeds if they agree, and unclear otherwise. A claim holds if it holds on every task,
-does not hold if it fails on half of them or more, and is unclear in between.
+verdict is that of all its seeds if they agree, and unclear otherwise. A claim holds if it holds on every
+task, does not hold if it fails on half of them or more, and is unclear in between.
 """
 
 from __future__ import annotations
@@ -59,7 +59,8 @@ def judge(parts: Mapping[str, Sequence[Result]], speedups: Mapping[str, float]) 
         ),
         Verdict(
             "1b. That is because its line search was cut short",
-            "On 50 batches of Table 1's size, a Wolfe search limited to 100 trials ends lower than one limited to 10.",
+            "On 50 batches of Table 1's size, a Wolfe search limited to 100 trials ends lower than one "
+            "limited to 10.",
             {"paper": _by_task(_limit_matters, parts["limit"], DATA_SETS)},
         ),
         Verdict("2. CG behaves like SGD", "Their final losses are within 10%.", on_both(_cg_is_like_sgd)),

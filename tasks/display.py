@@ -78,9 +78,11 @@ class Bars:
             self.bars.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self.console.is_terminal:
             self.bars.stop()
+        if error is KeyboardInterrupt:
+            self.console.print("Interrupted. The same command with --resume goes on from what was saved.")
         if self.skipped:
             self.console.print(f"Kept {self.skipped} of {self.runs} runs that had finished before.")
 

@@ -29,7 +29,7 @@ _OUTPUTS = (
 
 def choose(name: str, out: Path | None, resume: bool = False) -> Path:
     """`out` if the user named one; otherwise a new folder for `name`, or to resume, its latest."""
-    return out or ranks.agree(_latest(name) if resume else _fresh(name))
+    return out or ranks.first(_latest if resume else _fresh, name)
 
 
 def _fresh(name: str) -> Path:
@@ -49,10 +49,14 @@ def _latest(name: str) -> Path:
 
 def claim(folder: Path, plan: dict[str, Any], *, resume: bool) -> None:
     """Record in `folder` what is about to run there, or check that it is what was begun there."""
+    ranks.first(_claim, folder, plan, resume)
+
+
+def _claim(folder: Path, plan: dict[str, Any], resume: bool) -> None:
     begun = (folder / PLAN).exists() and any(
         chain(folder.rglob("result.json"), folder.rglob("checkpoint.npz"))
     )
-    if ranks.agree(begun):
+    if begun:
         changes = list(_differences(read_json(folder / PLAN), json.loads(json.dumps(plan))))
         if changes:
             named = "; ".join(list(dict.fromkeys(changes))[:4])
@@ -61,9 +65,8 @@ def claim(folder: Path, plan: dict[str, Any], *, resume: bool) -> None:
             raise FileExistsError(f"{folder} holds this run already; add --resume, or choose another --out")
         return
     refuse_to_overwrite(folder)
-    if ranks.is_first():
-        folder.mkdir(parents=True, exist_ok=True)
-        write_json(folder / PLAN, plan)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_json(folder / PLAN, plan)
 
 
 def task_of(path: Path) -> str:

@@ -31,17 +31,33 @@ def find(name: str) -> Factory:
 
 
 def build(factory: Factory, name: str, /, schedule: str | None = None, **settings: Any) -> Stepper:
-    for setting in settings:
-        choose(f"{name} setting", setting, inspect.signature(factory).parameters)
-    optimizer: Any = factory(**settings)
-    if schedule is not None:
-        lr = optimizer.lr
-        optimizer = factory(
-            **{**settings, "lr": choose("schedule", schedule, registry.SCHEDULES)(getattr(lr, "lr", lr))}
+    if schedule is not None and not takes_a_schedule(factory):
+        raise ValueError(
+            f"{name} cannot follow a schedule: that takes a subclass of optim.Optimizer with lr="
         )
+    try:
+        optimizer: Stepper = _scheduled(factory, name, schedule, settings)
+    except TypeError as error:
+        raise TypeError(f"cannot make {name} from {settings}: {error}") from error
     if not callable(getattr(optimizer, "step", None)):
         raise TypeError(f"{name} is not an optimizer: it has no method step(objective, w)")
     return optimizer
+
+
+def _scheduled(factory: Factory, name: str, schedule: str | None, settings: dict[str, Any]) -> Any:
+    for setting in settings:
+        choose(f"{name} setting", setting, inspect.signature(factory).parameters)
+    optimizer = factory(**settings)
+    if schedule is None:
+        return optimizer
+    lr = choose("schedule", schedule, registry.SCHEDULES)(getattr(optimizer.lr, "lr", optimizer.lr))
+    return factory(**settings | {"lr": lr})
+
+
+def first_lr(factory: Factory) -> float | None:
+    """The factory's own learning rate if that is a number, or a common one if it insists on being told."""
+    lr = open_settings(factory).get("lr")
+    return 0.01 if lr is inspect.Parameter.empty else lr if isinstance(lr, float) else None
 
 
 def open_settings(factory: Factory) -> Mapping[str, Any]:
@@ -65,4 +81,7 @@ def search_space(factory: Factory) -> dict[str, Any]:
 
 def _class_of(factory: Factory) -> type:
     inner = factory.func if isinstance(factory, functools.partial) else factory
-    return inner if isinstance(inner, type) else type(factory())
+    if isinstance(inner, type):
+        return inner
+    lr = first_lr(factory)
+    return type(factory() if lr is None else factory(lr=lr))

@@ -20,7 +20,7 @@ def _option(panel: str, metavar: str, text: str, *names: str) -> Any:
     return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
-Tasks = Annotated[list[str] | None, Argument(metavar="[TASK]...", help=f"{TASKS}. Default: digits.")]
+Tasks = Annotated[list[str] | None, Argument(metavar="TASK", help=f"{TASKS}. Default: digits.")]
 Optimizers = Annotated[
     str | None,
     Option(metavar="A,B", help=f"From {OPTIMIZERS}.", show_default="sgd,adam,cg,lbfgs,lm,stochastic-lm"),

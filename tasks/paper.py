@@ -35,7 +35,7 @@ FULL = Size(seeds=3, share=1.0, seconds=3.0, cartpole_steps=10_000, flappy_steps
 QUICK = Size(seeds=1, share=0.2, seconds=1.0, cartpole_steps=4_000, flappy_steps=200)
 
 # The figures need losses and Q-values, not returns, so few episodes go to evaluation.
-_AGENTS = {
+AGENTS = {
     "cartpole": {"evaluation_episodes": 3, "fresh_episodes": 10},
     "flappy": {"evaluation_episodes": 1, "fresh_episodes": 2, "warmup": 100, "target_every": 50},
 }
@@ -89,7 +89,7 @@ def _fields(runner: Runner, size: Size, common: dict[str, Any]) -> dict[str, lis
         for limit in LIMITS:
             fields["limit"].append(Settings(task, f"lbfgs-{limit}", {"max_trials": limit}, **given))
     for task, steps in zip(claims.GAMES, (size.cartpole_steps, size.flappy_steps)):
-        given = common | {"steps": steps, "agent": _AGENTS[task], "evaluations": 2}
+        given = common | {"steps": steps, "agent": AGENTS[task], "evaluations": 2}
         for part, field in (("paper", presets.PAPER_FIELD), ("tuned", presets.FIELD)):
             fields[part] += [presets.settings_for(runner, task, name, part, given) for name in field]
     return fields

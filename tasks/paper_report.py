@@ -22,10 +22,10 @@ Parts: TypeAlias = Mapping[str, Sequence[Result]]
 
 SIDES = {"paper": "Table 1", "tuned": "tuned"}
 RULES = (
-    "Each rule is applied to each seed; figures within 1% are a tie. A task's finding is that of all its seeds "
-    "if they agree, and unclear otherwise. A claim holds if it holds on every task, and does not hold if it "
-    "fails on half of them or more. A run that diverged counts as the highest loss. Where LM descended squared "
-    "error and its rival cross-entropy, the two are compared on training error."
+    "Each rule is applied to each seed; figures within 1% are a tie. A task's finding is that of all its "
+    "seeds if they agree, and unclear otherwise. A claim holds if it holds on every task, and does not hold "
+    "if it fails on half of them or more. A run that diverged counts as the highest loss. Where LM descended "
+    "squared error and its rival cross-entropy, the two are compared on training error."
 )
 
 
@@ -38,8 +38,8 @@ def report(
     page = Report("Do optimization methods in deep learning matter?", list(FIELD))
     seeds = len(summary.group(parts["paper"], "seed"))
     page.paragraph(
-        "The experiments of Ozyildirim and Kiran (2020), with the settings of their Table 1 and again with tuned "
-        f"settings, from {seeds} seed{'s' * (seeds > 1)}."
+        "The experiments of Ozyildirim and Kiran (2020), with the settings of their Table 1 and again "
+        f"with tuned settings, from {seeds} seed{'s' * (seeds > 1)}."
     )
     for task in claims.DATA_SETS:
         runs = _runs(parts, "tuned", task)
@@ -101,7 +101,7 @@ def evidence_table(verdicts: Sequence[claims.Verdict]) -> Table:
 
 @matplotlib.rc_context(style.RC)
 def side_by_side(parts: Parts, panels: Sequence[tuple[str, str]], styles: Styles) -> Figure:
-    """A row for each (task, curve), with Table 1 on the left. Each axis is what its runs had equally much of."""
+    """A row for each (task, curve), with Table 1 on the left. The x axis is the budget."""
     figure = Figure(figsize=(9.6, 0.4 + 2.7 * len(panels)))
     for row, (task, curve) in zip(figure.subplots(len(panels), 2, squeeze=False), panels):
         for axes, (part, side) in zip(row, SIDES.items()):

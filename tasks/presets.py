@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from minidl import optim
+from minidl.optim.registry import FACTORIES
 from minidl.tasks import optimizers
 from minidl.tasks.data import Dataset
 from minidl.tasks.results import Settings, read_json
@@ -21,12 +21,13 @@ TUNED = Path(__file__).with_name("tuned.json")
 """The output of the `minidl tune` command that it names."""
 
 RACE_SECONDS = 5.0
-"""Each run's budget in a race on large data, where an epoch costs one optimizer 30 times what it does another."""
+"""A run's budget in a race on large data, where an epoch of LM costs some 30 of SGD's."""
 
 _SMALL = 100_000  # values in the training inputs
 _BUDGETS = ("epochs", "steps", "seconds")
-_BATCH_SIZES = {"cg": 256, "bfgs": 512, "lbfgs": 512, "gauss-newton": 128, "lm": 128, "stochastic-lm": 512}
-_LEARNING_RATES = {"gd": 0.1, "sgd": 0.1}  # Without momentum, SGD's own 0.01 barely moves in a short run.
+_BATCH_SIZES = {"cg": 256, "bfgs": 512, "lbfgs": 512, "gauss-newton": 64, "lm": 64, "stochastic-lm": 512}
+# These optimizers' own rates are meant for runs far longer than ours.
+_LEARNING_RATES = {"gd": 0.1, "sgd": 0.1, "adam": 0.003, "adamw": 0.003}
 
 
 def entrants(
@@ -97,11 +98,10 @@ def _data_defaults(dataset: Dataset, name: str, factory: optimizers.Factory, rac
     family = "cg" if name.startswith("cg-") else name
     batch_size = min(_BATCH_SIZES.get(family, 64), max(samples // 4, 1))
     fields: dict[str, Any] = {"batch_size": None if name in optim.FULL_BATCH else batch_size}
-    lr = optimizers.open_settings(factory).get("lr")
-    if isinstance(lr, float) or lr is inspect.Parameter.empty:
-        fields["options"] = {"lr": _LEARNING_RATES.get(name, lr if isinstance(lr, float) else 0.01)}
+    if lr := optimizers.first_lr(factory):
+        fields["options"] = {"lr": _LEARNING_RATES.get(name, lr) if factory is FACTORIES.get(name) else lr}
     if dataset.x_train.size <= _SMALL:
-        return fields | {"epochs": 10 if samples >= 1000 else 50, "evaluations": 30}
+        return fields | {"epochs": 20 if samples >= 1000 else 100, "evaluations": 30}
     return fields | ({"seconds": RACE_SECONDS} if race else {"epochs": 2, "evaluations": 5})
 
 

@@ -107,7 +107,8 @@ def standings(results: Sequence[Result], target: float | None = None) -> Table:
         row["train loss"] = _median(map(TRAIN_LOSS.of, runs), TRAIN_LOSS.text)
         row["time"] = _median((run.seconds for run in runs if run.ok), duration)
         if target is not None:
-            row[f"to {metric.text(target)}"] = _median((seconds_to(target, run) for run in runs), duration)
+            times = (seconds_to(target, run) for run in runs)
+            row[f"to {metric.text(target)}"] = _median(times, duration).replace(MISSING, "never")
         rows.append(row | {"status": _status(runs)})
     note = f"Medians of {seeds} seeds. " if seeds > 1 else ""
     table = Table(results[0].settings.task, rows, note + "Times are for training alone.")

@@ -35,7 +35,7 @@ def run(
     progress: Progress,
 ) -> Result:
     """Train on `descended` and report `loss`. Go on from `checkpoint` if it holds anything."""
-    objective = ranks.share(Objective(model, descended, data.x_train, data.y_train))
+    objective = ranks.share(Objective(model, descended, data.x_train, data.y_train), optimizer)
     rows = np.random.default_rng(0).permutation(len(data.x_train))[:MEASURED_SAMPLES]
     measured = {
         "train": ranks.share(Objective(model, loss, data.x_train[rows], data.y_train[rows])),
