@@ -20,22 +20,30 @@ def backends(options: Options) -> Table:
     timings = {contender: measure(contender, cases, options) for contender in contenders}
     peak = functools.cache(lambda backend, dtype: isolated(peak_gflops, backend, dtype))
 
+    def speedup(i: int, contender: str, rival: str) -> float | None:
+        ours, theirs = timings[contender][i], timings[rival][i] if rival in timings else None
+        if contender in (rival, *PEERS) or not (isinstance(ours, Timing) and isinstance(theirs, Timing)):
+            return None
+        return theirs.milliseconds / ours.milliseconds
+
     rows: dict[str, Row] = {}
-    skips: dict[str, Row] = {}
+    skips: dict[str, None] = {}
     for (i, case), contender in itertools.product(enumerate(cases), contenders):
-        timing, peer = timings[contender][i], timings["PyTorch"][i] if options.peers else None
+        timing = timings[contender][i]
         if isinstance(timing, Skipped):
-            skips[f"{contender} ({timing})"] = {"ms": "skipped"}
+            skips[f"Skipped {contender}: {timing}."] = None
             continue
         rate = gflops(case, timing)
-        backend = options.backends[0] if contender in PEERS else contender
-        speedup = peer.milliseconds / timing.milliseconds if isinstance(peer, Timing) else None
+        device = options.backends[0] if contender in PEERS else contender
         rows[f"{case}: {contender}"] = {
             "ms": timing.milliseconds,
-            "speedup": None if contender in PEERS else speedup,
+            "speedup": speedup(i, contender, "PyTorch"),
+            "speedup over numpy": speedup(i, contender, "numpy"),
             "warm-up s": timing.warm_up,
             "error": disagreement(case, contender, timing, reference[i]),
             "GFLOP/s": rate,
-            "% of peak": rate and 100 * rate / peak("cupy" if backend == "cupy" else "numpy", case.dtype),
+            "% of peak": rate and 100 * rate / peak("cupy" if device == "cupy" else "numpy", case.dtype),
         }
-    return Table("Backends", rows | skips, "Speedups are over PyTorch.", plot="ms")
+    if skips and not rows:
+        raise Skipped("no backend that was asked for is there")
+    return Table("Backends", rows, " ".join(skips), plot="ms")

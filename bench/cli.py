@@ -121,7 +121,7 @@ def _run(name: str, options: Options) -> Table | None:
     try:
         table: Table = getattr(importlib.import_module(f"minidl.bench.{module}"), function)(options)
     except Skipped as skipped:
-        print(f"{name}: skipped ({skipped})")
+        print(f"Skipped {name}: {skipped}")
         return None
     return table if table.rows else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import subprocess
 import sys
@@ -46,7 +47,8 @@ def busy(options: Options) -> Table:
     cases = chosen([*CASES, Case("cartpole", 32), Case("mnist-small", 64, "lm")], options)
     contenders = ["numba", *["PyTorch"] * options.peers]
     idle = {contender: measure(contender, cases, options) for contender in contenders}
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"  # it cannot outlive us
+    with subprocess.Popen([sys.executable, "-c", spin]) as spinner:
         try:
             crowded = {contender: measure(contender, cases, options) for contender in contenders}
         finally:

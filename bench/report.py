@@ -87,7 +87,7 @@ def plot(table: Table, path: Path) -> None:
             axes.scatter(
                 list(values.values()), [cases.index(c) for c in values], marker=marker, label=contender
             )
-        if table.plot.endswith("speedup"):
+        if "speedup" in table.plot:
             axes.axvline(1, color="grey")
         axes.set_yticks(range(len(cases)), [style.literal(case) for case in cases])
         axes.set(title=table.title, xlabel=table.plot, xscale="log", ylim=(len(cases) - 0.5, -0.5))
@@ -103,7 +103,7 @@ def speedups(tables: Mapping[str, Table]) -> dict[str, float]:
         for suite, table in tables.items()
         for name, row in table.rows.items()
         for heading, cell in row.items()
-        if heading.endswith("speedup") and isinstance(cell, int | float)
+        if "speedup" in heading and isinstance(cell, int | float)
     }
 
 
@@ -112,6 +112,6 @@ def regressions(now: Mapping[str, Table], earlier: Mapping[str, Table], toleranc
     new, old = speedups(now), speedups(earlier)
     shared = [name for name in new if name in old]
     if not shared:
-        raise ValueError("this run and the baseline have no speedup in common (is PyTorch installed?)")
+        raise ValueError("this run and the baseline have no speedup in common")
     fallen = [name for name in shared if not new[name] >= (1 - tolerance) * old[name]]
     return [f"{name} fell from {text(old[name])} to {text(new[name])}" for name in fallen]

@@ -16,7 +16,7 @@ Row: TypeAlias = dict[str, Cell]
 
 @dataclass(frozen=True)
 class Table:
-    """What a suite measured. A column whose heading ends in "speedup" is held to `--baseline`."""
+    """What a suite measured. A column with "speedup" in its heading is held to `--baseline`."""
 
     title: str
     rows: dict[str, Row]

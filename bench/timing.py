@@ -40,7 +40,10 @@ class Timing:
     """The peak of the whole process so far."""
 
     def describe_settings(self) -> str | None:
-        return " ".join(f"{name}={value}" for name, value in self.settings.items()) or None
+        words = (
+            value if isinstance(value, str) else f"{name}={value}" for name, value in self.settings.items()
+        )
+        return " ".join(words) or None
 
 
 MILLISECONDS = attrgetter("milliseconds")

@@ -15,7 +15,7 @@ from minidl import optim
 from minidl.tasks import networks
 from minidl.tasks.data import Dataset
 
-WARM_UP = 0.2
+WARM_UP = 0.3
 """The share of a run in which Adam's rate rises. It then falls linearly to zero."""
 
 
@@ -88,7 +88,7 @@ def train_torch(
     forward = torch.compile(net) if settings.get("compiled") else net
     x, x_test = (torch.from_numpy(a).to(memory_format=layout) for a in (data.x_train, data.x_test))
     y, y_test = torch.from_numpy(data.y_train), torch.from_numpy(data.y_test)
-    adam = make_optimizer("adam", net, settings["update"])
+    adam = make_optimizer("Adam", {}, net, settings["update"])
     steps_per_epoch = math.ceil(len(x) / recipe.batch)
     rates = recipe.make()
     rates.prepare(recipe.steps, steps_per_epoch)

@@ -57,8 +57,7 @@ def translate(model: dl.Sequential) -> Any:
     return net
 
 
-def make_optimizer(rule: str, net: Any, update: str) -> Any:
-    name, settings = RULES[rule]
+def make_optimizer(name: str, settings: dict[str, Any], net: Any, update: str) -> Any:
     kind = {"foreach": False} if update == "loop" else {update: True}
     return getattr(torch.optim, name)(net.parameters(), **settings, **kind)
 
@@ -118,7 +117,7 @@ def prepare(
         )
 
     if case.optimizer in RULES:
-        optimizer = make_optimizer(case.optimizer, net, update)
+        optimizer = make_optimizer(*RULES[case.optimizer], net, update)
         if case.job == "update":
             gradient()
             return Trial(optimizer.step, change, synchronize)

@@ -36,13 +36,11 @@ class Loss:
         raise ValueError(f"{type(self).__name__} has no residuals(xp, z, y), which Gauss-Newton methods need")
 
     def one_residual(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
-        """One row a sample, along e = ∇ℓ: S = eᵀ/‖e‖ and r = ‖e‖.
+        """A single row a sample: r = √(2ℓ), as if ℓ were one square, and S = ∇ℓᵀ/r.
 
-        The gradient Sᵀr = e stays exact. The curvature is 1 along e and 0 across it.
+        The gradient Sᵀr stays exact. So does a squared error's curvature along it; across it there is none.
         """
-        e = self.gradients(xp, z, y)
-        r = xp.sqrt((e * e).sum(axis=1, keepdims=True))
-        return (e / xp.maximum(r, 1e-15))[:, None, :], r
+        return along(xp, self.gradients(xp, z, y), xp.sqrt(2 * abs(self.losses(xp, z, y))))
 
 
 @dataclass(frozen=True)
@@ -89,6 +87,11 @@ class CrossEntropy(Loss):
         S = root[:, :, None] * (xp.eye(K, dtype=z.dtype) - p[:, None, :])
         return S, (p - one_hot(xp, y, K, z.dtype)) / root
 
+    def one_residual(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
+        """r = ‖∇ℓ‖, which unlike √(2ℓ) stays bounded on a confident mistake."""
+        e = self.gradients(xp, z, y)
+        return along(xp, e, xp.sqrt((e * e).sum(axis=1)))
+
 
 @dataclass(frozen=True)
 class Hinge(Loss):
@@ -132,6 +135,11 @@ class Hinge(Loss):
     def require_curvature(self) -> None:
         if self.p == 1:
             raise ValueError("Hinge(p=1) has no curvature, which Gauss-Newton methods need: use Hinge(p=2)")
+
+
+def along(xp: ArrayModule, e: Array, r: Array) -> tuple[Array, Array]:
+    """The one row S with Sᵀr = e, and r."""
+    return (e / xp.maximum(r, 1e-15)[:, None])[:, None, :], r[:, None]
 
 
 def softmax(xp: ArrayModule, z: Array) -> Array:

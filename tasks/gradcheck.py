@@ -112,8 +112,8 @@ def step_errors(network: dl.Sequential, x: Array, rng: np.random.Generator) -> t
     double, single = (dl.Objective(network.to(dtype=t), dl.MSE(), x, y) for t in ("float64", "float32"))
     slope = network.backend.to_host(double.value_and_grad(w)[1]) @ d
 
-    line = Line(lambda t: float(double.value(w + t * d)), noise=0.0)
-    coarse = Line(lambda t: float(single.value(w + t * d)), noise=0.0)
+    line = Line(lambda t: float(double.value(w + t * d)))
+    coarse = Line(lambda t: float(single.value(w + t * d)))
     rungs = range(rung_of(1e-13), 1)
     central = np.array([line.central(k) for k in rungs])
     estimates = {

@@ -6,12 +6,12 @@ import os
 import random
 import socket
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import ParamSpec, TypeVar, cast
 
 from minidl import Objective, mpi
-from minidl.optim import ParallelWolfe
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,6 +38,9 @@ def job() -> Iterator[None]:
             yield
     except SystemExit as end:
         if end.code:
+            time.sleep(0 if is_first() else 1)  # If all fail alike, the first rank's message is enough.
+            if isinstance(end.code, str):
+                print(end.code, file=sys.stderr)
             mpi.abort(end.code if isinstance(end.code, int) else 1)
         raise
 
@@ -60,6 +63,8 @@ def first(function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) ->
 
 def share(objective: Objective, optimizer: object = None) -> Objective:
     """`objective` with its samples shared among the ranks, unless `optimizer` shares its search instead."""
+    from minidl.optim import ParallelWolfe
+
     shares_search = isinstance(getattr(optimizer, "line_search", None), ParallelWolfe)
     if launched() and mpi.world().size > 1 and not shares_search:
         return mpi.SharedObjective(objective)

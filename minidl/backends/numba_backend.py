@@ -85,7 +85,7 @@ class NumbaBackend(Backend):
         if suits_kernels(w) and isinstance(update, FunctionType) and not update.__closure__:
             arrays = [a for a in arguments if suits_kernels(a) and (a.shape, a.dtype) == (w.shape, w.dtype)]
             scalars = arguments[len(arrays) :]
-            plain = all(isinstance(s, int | float) for s in scalars) and all(
+            plain = all(isinstance(s, int | float | np.floating) for s in scalars) and all(
                 a.flags.writeable for a in arrays
             )
             if plain and len(arrays) < SLOTS - 1:

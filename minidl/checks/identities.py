@@ -42,7 +42,7 @@ def layer_identities(
 ) -> Iterator[Identity]:
     def gradients(x: Array, dy: Array) -> tuple[Array, Array]:
         dw = backend.xp.empty_like(w)
-        return stage.backward(w, stage.forward(w, x)[1], dy, dw, False), dw
+        return stage.backward(w, stage.forward(w, x)[1], dy, dw, first=False), dw
 
     y, cache = stage.forward(w, x)
     error = _distance(backend, stage.infer(w, x[-1:]), y[-1:])
@@ -56,7 +56,7 @@ def layer_identities(
         yield _adjoint(backend, u * stage.jvp(w, cache, v_w, v_x), dx * v_x, dw * v_w)
     if w.size:
         x, u = x[:FEW_SAMPLES], u[:FEW_SAMPLES]
-        _, blocks = stage.jacobian(w, stage.forward(w, x)[1], [u], True)
+        _, blocks = stage.jacobian(w, stage.forward(w, x)[1], [u], first=True)
         rows = Jacobian(backend, blocks, len(x), w.dtype).dense()
         yield _per_sample(backend, rows, [gradients(x[n : n + 1], u[n : n + 1])[1] for n in range(len(x))])
 

@@ -57,8 +57,9 @@ def check_layer(
         return y, (w, cache)
 
     def backward(dy: Array, saved: Any) -> Named:
-        dw = device.xp.empty_like(saved[0])
-        dx = stage.backward(*saved, dy, dw, False)
+        w, cache = saved
+        dw = device.xp.empty_like(w)
+        dx = stage.backward(w, cache, dy, dw, first=False)
         return {"x": dx} | split(dw, {name: a.shape for name, a in weights.items()})
 
     report = verify(_title(layer), Subject(forward, backward, device), {"x": x} | weights, seed, tolerance)

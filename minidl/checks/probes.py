@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from minidl.checks.slopes import Line, Slope, rung_of, sharpest
+from minidl.checks.slopes import EPS, EPS32, Line, Slope, rung_of, sharpest
 from minidl.interfaces import Array
 
 ONE_BY_ONE = 64
@@ -44,6 +44,10 @@ def typical_size(x: Array) -> float:
     return float(np.median(nonzero)) if nonzero.size else 1.0
 
 
+def entry_sizes(x: Array) -> Array:
+    return np.where(x, np.abs(x), typical_size(x))
+
+
 def uneven(sizes: Array, rng: np.random.Generator) -> Array:
     """Random numbers of about these sizes: none vanishes, and no two are alike and could cancel."""
     return np.asarray(sizes * rng.uniform(0.5, 1.5, sizes.shape) * rng.choice([-1, 1], sizes.shape))
@@ -60,7 +64,7 @@ class Prober:
     """Examines the gradient with respect to one flat array."""
 
     change: Callable[[Array], float]
-    """x′ ↦ f(x′) − f(x). It may keep and alter x′."""
+    """x′ ↦ f(x′) − f(x)"""
     x: Array
     gradient: Array
     wobble: Array
@@ -75,7 +79,7 @@ class Prober:
     def __post_init__(self) -> None:
         self.direction = uneven(np.maximum(np.abs(self.x), typical_size(self.x)), self.rng)
         self.terms = self.gradient * self.direction
-        self.largest = float(np.abs(self.terms).max())
+        self.largest = float(np.abs(self.gradient * entry_sizes(self.x)).max())
 
     def run(self) -> list[Probe]:
         size = self.x.size
@@ -111,8 +115,7 @@ class Prober:
         gap = abs(claimed - slope.value)
 
         size = max(length, abs(claimed), abs(slope.value))
-        own_rounding = self.wobble[entries] * np.abs(self.direction[entries]) + self.epsilon * self.largest
-        blur = 10 * (slope.uncertainty + norm(own_rounding))
+        blur = 10 * (slope.uncertainty + self._rounding_of_claim(entries))
         error = gap / max(blur / self.tolerance, size)
         verdict: Verdict = "right"
         if math.isnan(gap) or (slope.jump and gap < 100 * abs(slope.jump)):
@@ -129,13 +132,20 @@ class Prober:
         probe = Probe(entries, claimed / unit, slope.value / unit, blur / abs(unit), error, verdict)
         return probe, suspect
 
+    def _rounding_of_claim(self, entries: Array) -> float:
+        """The gradient is rounded too: a small entry is often what is left of terms like the largest."""
+        moves = self.wobble[entries] * np.abs(self.direction[entries])
+        # Even in float64, its constants may be float32: that excuses the last digits, and no more.
+        constants = np.minimum(EPS32 * self.largest, 1e-5 * np.abs(self.terms[entries]))
+        return norm(moves + self.epsilon * self.largest + constants)
+
     def _measure(self, entries: Array, claimed: float, close_enough: float) -> Slope:
         """The slope along these entries: from a likely step if that confirms the claim, or from all steps."""
         line = self._line(entries)
         for rung in map(rung_of, LIKELY_STEPS):
             value, rounding = line.slope(rung), line.rounding(rung)
             smooth = abs(line.jump(rung)) <= 10 * (close_enough + rounding)
-            sharp = rounding <= (10 * close_enough or self.tolerance * self.largest)  # the latter for zeros
+            sharp = rounding <= (100 * close_enough or self.tolerance * self.largest)  # the latter for zeros
             if smooth and sharp and abs(value - claimed) <= max(close_enough / 10, rounding):
                 return Slope(value, rounding, rung)
 
@@ -165,7 +175,7 @@ class Prober:
             moved[entries] = start + t * direction
             return self.change(moved)
 
-        return Line(phi, self.noise)
+        return Line(phi, self.noise, grain=EPS * float(np.abs(start / direction).max()))
 
     def _bisect(self, entries: Array, slope: Slope) -> int:
         """Halve the entries down to one, each time keeping the half that holds more of the disagreement."""

@@ -18,6 +18,8 @@ from functools import cache
 
 import numpy as np
 
+EPS, EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
+
 RATIO = 4.3
 """r. With a power of two, neighbouring rungs would round alike and seem to agree."""
 
@@ -36,11 +38,11 @@ class Slope:
 
 
 class Line:
-    """φ, whose values carry rounding errors of size `noise`. It is NaN outside the domain of f."""
+    """φ, which is NaN outside the domain of f. Rounding blurs its values by `noise`, and t by `grain`."""
 
-    def __init__(self, phi: Callable[[float], float], noise: float) -> None:
+    def __init__(self, phi: Callable[[float], float], noise: float = 0.0, grain: float = EPS) -> None:
         self.phi = cache(phi)
-        self.noise = noise
+        self.noise, self.grain = noise, grain
 
     def central(self, rung: int) -> float:
         h = RATIO**rung
@@ -60,7 +62,8 @@ class Line:
     def rounding(self, rung: int) -> float:
         """The error that rounding can put into the slope on this rung."""
         h = RATIO**rung
-        return 2 * (self.noise + math.ulp(self.phi(h)) + math.ulp(self.phi(-h))) / h
+        rise = abs(self.phi(h)) + abs(self.phi(-h))
+        return 2 * (self.noise + rise * (EPS + self.grain / h)) / h
 
     def estimates(self, rungs: Iterable[int]) -> list[Slope]:
         """One estimate for each of these rungs on which φ is finite."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minidl.backends import Backend
+from minidl.checks.slopes import EPS, EPS32
 from minidl.interfaces import Array, Shape
 
 Named: TypeAlias = dict[str, Array]
@@ -96,7 +97,7 @@ def to_host(backend: Backend, a: Any) -> Array:
 def epsilon(*arrays: Array) -> float:
     """The machine epsilon of float32 if any of these arrays is that coarse, and otherwise of float64."""
     coarse = any(a.dtype.kind == "f" and a.dtype.itemsize < 8 for a in arrays)
-    return float(np.finfo(np.float32 if coarse else np.float64).eps)
+    return EPS32 if coarse else EPS
 
 
 def require_shape(a: Array, shape: Shape, what: str) -> None:

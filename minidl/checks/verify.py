@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from minidl.checks.diagnosis import diagnose, entry_name
-from minidl.checks.probes import Probe, Prober, norm, typical_size, uneven
+from minidl.checks.probes import Probe, Prober, entry_sizes, norm, uneven
 from minidl.checks.report import CheckReport
-from minidl.checks.slopes import Line, rounding_noise, rung_of
+from minidl.checks.slopes import EPS, Line, rounding_noise, rung_of
 from minidl.checks.subject import Fault, Named, Subject, epsilon
 from minidl.interfaces import Array
 
@@ -51,12 +51,16 @@ def verify(
         report.errors[name] = max(probe.error for probe in found)
         if any(probe.verdict == "wrong" for probe in found):
             report.faults.append(diagnose(name, site.point, site.gradients[name], found))
+        elif all(probe.verdict == "kink" for probe in found):
+            report.faults.append(
+                f"{name} cannot be checked: each step in it meets a kink or leaves the domain"
+            )
         if faint := sum(len(probe.entries) for probe in found if probe.verdict == "faint"):
             report.notes.append(
                 f"in {faint} of the {point[name].size} entries of {name}, "
                 "the gradient is too close to 0 for differences to confirm its digits"
             )
-    if epsilon(site.out) > epsilon():
+    if epsilon(site.out) > EPS:
         report.notes.append(f"{subject.names[0]} rounds to {site.out.dtype}, which blunts the check")
     return report
 
@@ -92,7 +96,7 @@ class _Site:
         if self.dout is None:
             self.dout = uneven(np.ones(self.out.shape), self.rng)
         self.gradients = self.subject.checked_gradients(self.point, self.dout)
-        self.sizes = {name: np.where(x, np.abs(x), typical_size(x)) for name, x in self.point.items()}
+        self.sizes = {name: entry_sizes(x) for name, x in self.point.items()}
         self.noise = self._noise()
 
     def probe(self, tolerance: float, given_epsilon: float) -> dict[str, list[Probe]]:

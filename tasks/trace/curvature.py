@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -100,5 +101,13 @@ def _steps_by_damping(axes: Axes, landscape: Landscape, colour: str) -> None:
             axes.plot(*end(each), "o", color=colour, markersize=5)
             text = f"λ = {each:g}" if each else "λ = 0: Gauss-Newton"
             side = 1 if end(each)[0] < np.mean(axes.get_xlim()) else -1
-            placing = {"textcoords": "offset points", "ha": "left" if side > 0 else "right", "va": "center"}
-            axes.annotate(text, end(each), (10 * side, 0), fontsize=8.5, bbox=LABEL, **placing)
+            placing: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
+            axes.annotate(
+                text,
+                end(each),
+                (10 * side, 0),
+                textcoords="offset points",
+                fontsize=8.5,
+                bbox=LABEL,
+                **placing,
+            )

@@ -73,7 +73,7 @@ def _solve(landscape: Landscape, optimizer: Stepper, steps: int) -> optim.Result
 
 
 def _rank(run: Run) -> tuple[bool, float, int]:
-    """The best rate ends lowest, or solves the problem soonest, among those that never climb above the start."""
+    """Among the rates that never climb above the start, the best solves it soonest, or ends lowest."""
     values = run.values
     wild = run.result.status is optim.Status.NOT_FINITE or values.max() > values[0]
     return wild, 0.0 if run.result.status is optim.Status.STOPPED else values[-1], len(values)

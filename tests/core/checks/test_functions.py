@@ -175,9 +175,35 @@ def test_float32_inputs_are_checked_in_float64_and_left_alone(rng):
     assert np.array_equal(x, original)
 
 
+def test_float32_constants_are_no_bug(rng):
+    a = rng.normal(size=(50, 40)).astype(np.float32)
+    gram = a.T @ a
+    for _ in range(10):
+        assert dl.check_gradient(lambda x: square(a @ x) / 2, lambda x: gram @ x, rng.normal(size=40))
+
+
+def test_one_tiny_entry_does_not_blunt_the_check_of_the_others():
+    x = np.float32([1e-12, 1, 2])
+    assert not dl.check_gradient(lambda x: np.log(x).sum(), with_entry(lambda x: 1 / x, 2, 1.001), x)
+
+
+def test_a_smooth_minimum_is_no_kink():
+    report = dl.check_gradient(lambda x: square(x**2 - 1), lambda x: 4 * x * (x**2 - 1), np.ones(100))
+    assert report.ok
+    assert not report.notes
+
+
 def test_a_function_may_raise_outside_its_domain():
     assert dl.check_gradient(math.log, lambda x: 1 / x, 1e-9)
     assert not dl.check_gradient(math.log, lambda x: 2 / x, 1e-9)
+
+
+def test_a_function_that_refuses_every_step_does_not_pass():
+    def entropy(p):
+        assert p.sum() == 1
+        return -p @ np.log(p)
+
+    assert "cannot be checked" in str(dl.check_gradient(entropy, lambda p: -np.log(p) - 1, [0.25, 0.75]))
 
 
 # Faults that are not in the derivative
