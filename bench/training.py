@@ -25,14 +25,14 @@ class Recipe:
     batch: int
     steps: int
     knob: float | None = None
-    """Adam's highest learning rate, or StochasticLM's damping floor. None leaves every default as it is."""
+    """Adam's highest learning rate, or StochasticLM's damping. None leaves every default as it is."""
 
     def make(self) -> optim.Optimizer:
         if self.knob is None:
             return optim.make(self.optimizer)
         if self.optimizer == "adam":
             return optim.Adam(optim.Warmup(optim.Linear(self.knob), math.ceil(WARM_UP * self.steps)))
-        return optim.make(self.optimizer, floor=self.knob)
+        return optim.make(self.optimizer, damping=self.knob)
 
     def is_checked(self, step: int) -> bool:
         """Whether a run with a target is evaluated after this step: at each twentieth of its second half."""

@@ -22,9 +22,7 @@ def choices(case: Case, options: Options) -> dict[str, list[Any]]:
     """The settings to search, the likeliest first."""
     search: dict[str, list[Any]] = {}
     if case.build()[1].ndim == 4:
-        # The LM package and vmap need weights that can be viewed as flat vectors.
-        flat = case.optimizer == "lm" or case.job == "per-sample"
-        search["layout"] = ["channels-first"] if flat else list(LAYOUTS)
+        search["layout"] = list(LAYOUTS)
     if case.job in ("step", "update") and case.optimizer in RULES:
         accepted = inspect.signature(getattr(torch.optim, RULES[case.optimizer][0])).parameters
         search["update"] = [*(kind for kind in ("fused", "foreach") if kind in accepted), "loop"]
@@ -79,7 +77,9 @@ def prepare(
     torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False  # true float32, as ours
     model, x, y = case.build()
-    net = translate(model).to(device, memory_format=LAYOUTS[layout])
+    # L-BFGS, the LM package and vmap view weights as flat vectors, so there only the inputs change layout.
+    flat_weights = case.optimizer in ("lm", "lbfgs") or case.job == "per-sample"
+    net = translate(model).to(device, memory_format=LAYOUTS["channels-first" if flat_weights else layout])
     forward = torch.compile(net) if compiled else net
     loss = functional.cross_entropy if y.ndim == 1 else functional.mse_loss
     synchronize = torch.cuda.synchronize if device == "cuda" else lambda: None

@@ -128,6 +128,10 @@ class GaussNewtonMatrix:
             g = total(self.transpose_times(part, part.r) for part in self.passes())
         return g + self.l2 * self.w if self.l2 else g
 
+    @cached_property
+    def noise(self) -> Scalar:
+        return sum((part.r**2).sum() for part in self.passes()) / self.rows / self.N
+
     def __matmul__(self, v: Array) -> Array:
         self.objective.counts.products += 1
         v, network = self.model.vector(v, "v"), self.model.network
@@ -166,34 +170,32 @@ class GaussNewtonMatrix:
 
     # The step
 
-    def solve(self, damping: float, scale: Array | None = None) -> Array:
-        """The step p with (G + λD)p = −∇f, where D = diag(scale) or I. It is NaN if G is not finite."""
+    def solve(self, damping: float, scale: Array | None = None, centre: Array | None = None) -> Array:
+        """The step p with (G + λD)p = −∇f + λDc. It is NaN if G is not finite.
+
+        D is diag(scale) or I. The damping pulls p towards c, which is `centre` or zero.
+        """
         if not damping >= 0:
             raise ValueError(f"damping must be ≥ 0, not {damping!r}")
         damping, solver = float(damping), self.solver
+        c = None if centre is None else self.model.vector(centre, "centre")
         if solver == "sample" and scale is None:
-            return self.solve_in_sample_space(damping)
+            return self.solve_in_sample_space(damping, c)
         if solver == "sample":  # a diagonal does not pass through the factors of a dense layer
             solver = self.solver_in_parameters()
         D = 1.0 if scale is None else self.model.vector(scale, "scale")
+        b = -self.gradient if c is None else damping * D * c - self.gradient
         if solver == "parameter":
-            return solve_shifted(
-                self.backend, self.JtJ, self.N * (self.l2 + damping * D), -self.N * self.gradient
-            )
-        return conjugate_gradients(
-            self.backend, lambda v: self @ v + damping * D * v, -self.gradient, D, self.cg_iterations
-        )
+            return solve_shifted(self.backend, self.JtJ, self.N * (self.l2 + damping * D), self.N * b)
+        return conjugate_gradients(self.backend, lambda v: self @ v + damping * D * v, b, D, self.cg_iterations)
 
-    def solve_in_sample_space(self, damping: float) -> Array:
-        mu = self.N * (damping + self.l2)
-        if not self.l2:
-            return self.J.transpose_times(solve_shifted(self.backend, self.JJt, mu, -self.r))
-        # Substituting p = q − decay turns the problem into one for q that has no penalty in its gradient.
-        decay = self.N * self.l2 / mu * self.w
-        return (
-            self.J.transpose_times(solve_shifted(self.backend, self.JJt, mu, self.J.times(decay) - self.r))
-            - decay
-        )
+    def solve_in_sample_space(self, damping: float, c: Array | None) -> Array:
+        """p = c − Jᵀ(JJᵀ + NλI)⁻¹(r + Jc): start from c, where the residuals are r + Jc."""
+        if self.l2:  # the penalty is one more damping, which pulls p towards −w
+            c = ((0 if c is None else damping * c) - self.l2 * self.w) / (damping + self.l2)
+        r = self.r if c is None else self.r + self.J.times(c)
+        p = self.J.transpose_times(solve_shifted(self.backend, self.JJt, self.N * (damping + self.l2), -r))
+        return p if c is None else self.xp.add(p, c, out=p)
 
 
 def total(parts: Iterable[Array]) -> Array:

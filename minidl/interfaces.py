@@ -29,14 +29,21 @@ class Curvature(Protocol):
     @property
     def gradient(self) -> Array: ...
 
+    @property
+    def noise(self) -> Scalar:
+        """The mean square of the residuals, in G's units: divided by N where G = JᵀJ/N."""
+
     def __matmul__(self, v: Array) -> Array: ...
 
     def dense(self) -> Array: ...
 
     def diagonal(self) -> Array: ...
 
-    def solve(self, damping: float, scale: Array | None = None) -> Array:
-        """The step p with (G + λD)p = −∇f, where D = diag(scale) or I. It is NaN if G is not finite."""
+    def solve(self, damping: float, scale: Array | None = None, centre: Array | None = None) -> Array:
+        """The step p with (G + λD)p = −∇f + λDc. It is NaN if G is not finite.
+
+        D is diag(scale) or I. The damping pulls p towards c, which is `centre` or zero.
+        """
 
 
 class Problem(Protocol):

@@ -179,6 +179,10 @@ class SharedGaussNewton(GaussNewtonMatrix):
     def gradient(self) -> Array:
         return self.shared.mean(self.local.gradient)
 
+    @cached_property
+    def noise(self) -> Scalar:
+        return self.shared.mean(self.local.noise * self.local.N)[()] / self.N
+
     def __matmul__(self, v: Array) -> Array:
         return self.shared.mean(self.local @ v)
 

@@ -29,11 +29,13 @@ from minidl.optim.schedules import (
     Warmup,
 )
 from minidl.optim.sgd import SGD
+from minidl.optim.stochastic_lm import StochasticLM
 
 __all__ = [
     "BFGS", "FULL_BATCH", "LBFGS", "NAMES", "SCHEDULES", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW",
     "Armijo", "ConjugateGradient", "Cosine", "ExactStep", "Exponential", "FixedStep", "GaussNewton",
     "InverseTime", "Iterate", "LeastSquaresResult", "LevenbergMarquardt", "LineSearchMethod", "Linear",
-    "Optimizer", "ParallelWolfe", "RMSprop", "Result", "Schedule", "SearchStep", "Status", "Step", "StepDecay", "StrongWolfe",
-    "TimeBased", "Trial", "Warmup", "least_squares", "make", "minimize",
+    "Optimizer", "ParallelWolfe", "RMSprop", "Result", "Schedule", "SearchStep", "Status", "Step",
+    "StepDecay", "StochasticLM", "StrongWolfe", "TimeBased", "Trial", "Warmup", "least_squares", "make",
+    "minimize",
 ]  # fmt: skip

@@ -4,6 +4,8 @@ Forming JᵀJ would square J's condition number. The singular values of J D^(−
 step for every λ without it, and in no more memory than J takes:
 
     p = −D^(−½) V diag(σ / (σ² + λ)) Uᵀr
+
+To damp towards c instead of zero, start from c, where the residuals are r + Jc.
 """
 
 import numpy as np
@@ -16,6 +18,7 @@ class JacobianCurvature:
         self.J, self.r = J, r
         self.value = float(r @ r) / 2
         self.gradient = J.T @ r
+        self.noise = float(r @ r) / r.size
         self._root: Array = None
         self._svd: Array = None
 
@@ -28,7 +31,7 @@ class JacobianCurvature:
     def diagonal(self) -> Array:
         return (self.J * self.J).sum(axis=0)
 
-    def solve(self, damping: float, scale: Array | None = None) -> Array:
+    def solve(self, damping: float, scale: Array | None = None, centre: Array | None = None) -> Array:
         root = 1.0 if scale is None else np.sqrt(scale)
         if not np.array_equal(root, self._root):
             scaled = self.J / root
@@ -39,4 +42,5 @@ class JacobianCurvature:
         # Undamped, a σ that is zero but for rounding is left out: p is then the shortest solution.
         kept = sigma > (0 if damping else np.finfo(sigma.dtype).eps * max(self.J.shape) * sigma[0])
         factors = np.divide(sigma, sigma**2 + damping, out=np.zeros_like(sigma), where=kept)
-        return -(Vt.T @ (factors * (U.T @ self.r))) / root
+        c = np.zeros_like(self.gradient) if centre is None else centre
+        return c - Vt.T @ (factors * (U.T @ (self.r + self.J @ c))) / root

@@ -19,6 +19,7 @@ from minidl.optim.levenberg_marquardt import LevenbergMarquardt
 from minidl.optim.rmsprop import RMSprop
 from minidl.optim.settings import choose
 from minidl.optim.sgd import SGD
+from minidl.optim.stochastic_lm import StochasticLM
 
 FACTORIES: dict[str, Callable[..., Optimizer]] = {
     "gd": SGD,
@@ -39,6 +40,7 @@ FACTORIES: dict[str, Callable[..., Optimizer]] = {
     "lbfgs": LBFGS,
     "gauss-newton": GaussNewton,
     "lm": LevenbergMarquardt,
+    "stochastic-lm": StochasticLM,
 }
 NAMES = tuple(FACTORIES)
 

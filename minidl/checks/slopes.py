@@ -78,7 +78,8 @@ class Line:
     def _has_kink(self, rung: int) -> bool:
         """Does the jump stand above rounding, and refuse to shrink with the step?"""
         jump = abs(self.jump(rung))
-        return jump > 5 * self.rounding(rung) and abs(self.jump(rung - 1)) > jump / 2
+        below = abs(self.jump(rung - 1)) - 2 * self.rounding(rung - 1)
+        return jump > 5 * self.rounding(rung) and below > jump / 2
 
 
 def sharpest(estimates: list[Slope]) -> Slope:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +19,7 @@ from minidl.interfaces import Array
 TOLERANCE = 1e-6
 NUDGE = 1e-3
 """How far to step off a kink, relative to each entry."""
+OUTSIDE_THE_DOMAIN = (ArithmeticError, AssertionError, ValueError)
 
 
 def verify(
@@ -41,7 +43,8 @@ def verify(
                 f"there is a kink{f' at {kink}' if kink else ' here'}, where no one derivative exists, "
                 "so the check moved to a point nearby"
             )
-            site = _Site(subject, site.nearby(), site.dout, rng)
+            noise, site = site.noise, _Site(subject, site.nearby(), site.dout, rng)
+            site.noise = max(site.noise, noise)  # coarse rounding is easy to miss at one point
             probes = site.probe(tolerance, given_epsilon)
     except Fault as fault:
         report.faults.append(str(fault))
@@ -145,7 +148,8 @@ class _Site:
     def _wobbles(self) -> Named:
         """Near a minimum, say, the gradient is a small difference of large terms, and has few good digits."""
         inwards = {name: x * self.rng.uniform(-1, 0, x.shape) for name, x in self.point.items()}
-        with np.errstate(all="ignore"):
+        moved = self.gradients
+        with np.errstate(all="ignore"), suppress(*OUTSIDE_THE_DOMAIN):
             moved = self.subject.gradients(self._moved(inwards, 1e-14), self.dout)
         return {name: np.nan_to_num(np.abs(1.0 * moved[name] - g)) for name, g in self.gradients.items()}
 
@@ -167,5 +171,5 @@ class _Site:
             with np.errstate(all="ignore"):
                 out = self.subject.output(moved)
                 return float(np.vdot(self.dout, np.subtract(out, self.out, dtype=np.float64)))
-        except (ArithmeticError, AssertionError, ValueError):
+        except OUTSIDE_THE_DOMAIN:
             return math.nan

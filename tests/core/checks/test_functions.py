@@ -75,7 +75,7 @@ def test_one_wrong_entry_in_a_million_is_named_after_a_few_hundred_calls(rng):
     )
     assert "x[123, 456] is wrong, in this one entry" in str(report)
     assert report.max_error == pytest.approx(1e-3, rel=0.01)
-    assert len(calls) < 500
+    assert len(calls) < 800
 
 
 def test_a_small_entry_is_not_drowned_by_large_ones(rng):

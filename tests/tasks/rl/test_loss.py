@@ -14,20 +14,21 @@ def objective(backend):
 
 
 def test_is_least_squares_on_the_actions_taken(objective):
-    model, x, y = objective.model, objective.x, objective.y
+    model, host = objective.model, objective.backend.to_host
+    x, y = objective.x, host(objective.y)
     taken = np.arange(7), y[:, 0].astype(int)
-    delta, J = model(x)[taken] - y[:, 1], model.jacobian(x)[taken]
+    delta, J = host(model(x))[taken] - y[:, 1], host(model.jacobian(x))[taken]
 
     f, g = objective.value_and_grad(model.params)
     G = objective.gauss_newton(model.params)
-    assert f == pytest.approx(np.mean(delta**2))
-    np.testing.assert_allclose(g, 2 * J.T @ delta / 7, atol=1e-14)
-    np.testing.assert_allclose(G.gradient, g, atol=1e-14)
-    np.testing.assert_allclose(G.dense(), 2 * J.T @ J / 7, atol=1e-14)
+    assert float(f) == pytest.approx(np.mean(delta**2))
+    np.testing.assert_allclose(host(g), 2 * J.T @ delta / 7, atol=1e-14)
+    np.testing.assert_allclose(host(G.gradient), host(g), atol=1e-14)
+    np.testing.assert_allclose(host(G.dense()), 2 * J.T @ J / 7, atol=1e-14)
 
 
 def test_has_one_residual_a_sample(objective):
-    S, r = objective.loss.residuals(np, objective.model(objective.x), objective.y)
+    S, r = objective.loss.residuals(objective.backend.xp, objective.model(objective.x), objective.y)
     assert (S.shape, r.shape) == ((7, 1, 3), (7, 1))
 
 
