@@ -89,7 +89,7 @@ def bench(
         raise ValueError("--model, --optimizer, --dtype and --batch-size are for `backends` alone")
     if unknown := [name for name in options.backends if name not in ("numba", "numpy", "cupy")]:
         raise ValueError(f"unknown backend {unknown[0]!r}: choose from numba, numpy, cupy")
-    earlier = baseline and _read(baseline)
+    earlier = _read(baseline) if baseline else None
     if out and (out / "results.json").exists():
         raise FileExistsError(f"{out} already holds results: choose another --out")
 

@@ -102,8 +102,8 @@ def _peer_steps_per_second() -> float:
         return (time.perf_counter() - start) / steps
 
     choices = itertools.product({1, torch.get_num_threads()}, (False, True))
-    fastest = min(choices, key=lambda choice: seconds_per_step(*choice, STEPS // 4))
-    return 1 / min(seconds_per_step(*fastest, STEPS) for _ in range(ROUNDS))
+    threads, fused = min(choices, key=lambda choice: seconds_per_step(choice[0], choice[1], STEPS // 4))
+    return 1 / min(seconds_per_step(threads, fused, STEPS) for _ in range(ROUNDS))
 
 
 def _frames_per_second() -> float:

@@ -93,9 +93,9 @@ def train_torch(
     rates = recipe.make()
     rates.prepare(recipe.steps, steps_per_epoch)
 
-    @torch.inference_mode()
     def score() -> tuple[float, float]:
-        z = torch.cat([net(chunk) for chunk in x_test.split(500)])
+        with torch.inference_mode():
+            z = torch.cat([net(chunk) for chunk in x_test.split(500)])
         return float(cross_entropy(z, y_test)), float((z.argmax(1) == y_test).double().mean())
 
     seconds = 0.0

@@ -187,7 +187,9 @@ class GaussNewtonMatrix:
         b = -self.gradient if c is None else damping * D * c - self.gradient
         if solver == "parameter":
             return solve_shifted(self.backend, self.JtJ, self.N * (self.l2 + damping * D), self.N * b)
-        return conjugate_gradients(self.backend, lambda v: self @ v + damping * D * v, b, D, self.cg_iterations)
+        return conjugate_gradients(
+            self.backend, lambda v: self @ v + damping * D * v, b, D, self.cg_iterations
+        )
 
     def solve_in_sample_space(self, damping: float, c: Array | None) -> Array:
         """p = c − Jᵀ(JJᵀ + NλI)⁻¹(r + Jc): start from c, where the residuals are r + Jc."""

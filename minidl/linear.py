@@ -34,7 +34,8 @@ def conjugate_gradients(
 ) -> Array:
     """x with Ax = b, from products alone, preconditioned by the diagonal M.
 
-        α = rᵀz / dᵀAd        x ← x + αd        r ← r − αAd        z = M⁻¹r        d ← z + (rᵀz / its last value) d
+        α = rᵀz / dᵀAd        x ← x + αd        r ← r − αAd
+        z = M⁻¹r              d ← z + (rᵀz / its last value) d
 
     Nocedal and Wright, Algorithm 5.3. It stops once the residual is down to rounding.
     """

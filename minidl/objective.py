@@ -99,12 +99,8 @@ class Objective:
         w, xp, y = self.model.vector(w, "w"), self.backend.xp, self.y
         z = xp.concatenate([self.model.network.infer(w, self.x[rows]) for rows in self.model.chunks(self.x)])
         loss = float(self.loss.losses(xp, z, y).mean())
-        if (
-            y.shape == z.shape
-            and z.shape[1] > 1
-            and ((y == 0) | (y == 1)).all()
-            and (y.sum(axis=1) == 1).all()
-        ):
+        several_targets = y.shape == z.shape and z.shape[1] > 1
+        if several_targets and ((y == 0) | (y == 1)).all() and (y.sum(axis=1) == 1).all():  # one-hot
             y = y.argmax(axis=1)
         is_classes = y.ndim == 1 and y.dtype.kind in "iu"
         return loss, float((z.argmax(axis=1) == y).mean()) if is_classes else None

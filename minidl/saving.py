@@ -11,7 +11,7 @@ from minidl.layers import BUILT_IN, Conv2d, Dense, Layer
 
 
 def describe_layer(layer: Layer) -> dict[str, Any]:
-    """A layer is its class's name and its attributes, which must be numbers, text, arrays or lists of them."""
+    """A layer is its class's name and its attributes: numbers, text, arrays or lists of them."""
 
     def plain(name: str, value: Any) -> Any:
         if isinstance(value, np.ndarray):

@@ -105,7 +105,7 @@ def run(
             idle = idle + max(step.trials, 1) if step and stuck and here.grad_norm >= least_gradient else 0
             last_f, least_gradient = f, min(least_gradient, here.grad_norm) if stuck else here.grad_norm
 
-            stop = step and callback and callback(here)
+            stop = bool(step and callback and callback(here))
             if converged(x, stuck):
                 status = Status.CONVERGED
             elif stop:

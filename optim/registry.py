@@ -1,9 +1,9 @@
 """Optimizers by the names that the command line and `method=` use."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from minidl.optim import schedules
 from minidl.optim.adadelta import Adadelta
@@ -20,6 +20,8 @@ from minidl.optim.rmsprop import RMSprop
 from minidl.optim.settings import choose
 from minidl.optim.sgd import SGD
 from minidl.optim.stochastic_lm import StochasticLM
+
+T = TypeVar("T")
 
 FACTORIES: dict[str, Callable[..., Optimizer]] = {
     "gd": SGD,
@@ -60,12 +62,15 @@ SCHEDULES: dict[str, Callable[[float], float | schedules.Schedule]] = {
 
 def make(name: str, *, schedule: str | None = None, **settings: Any) -> Optimizer:
     """A fresh optimizer. `schedule` names a schedule that starts from `lr`, given or default."""
-    factory = choose("optimizer", name, FACTORIES)
+    return build(choose("optimizer", name, FACTORIES), name, schedule, settings)
+
+
+def build(factory: Callable[..., T], name: str, schedule: str | None, settings: Mapping[str, Any]) -> T:
     for setting in settings:
         choose(f"{name} setting", setting, inspect.signature(factory).parameters)
     optimizer = factory(**settings)
     if schedule is None:
         return optimizer
-    lr = optimizer.lr
+    lr = vars(optimizer)["lr"]
     first = lr.lr if isinstance(lr, schedules.Schedule) else lr(0) if callable(lr) else lr
     return factory(**{**settings, "lr": choose("schedule", schedule, SCHEDULES)(first)})

@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from minidl.tasks.api import Comparison, Tuning, compare, tune
+    from minidl.tasks.api import compare, tune
+    from minidl.tasks.comparison import Comparison
+    from minidl.tasks.tuning import Tuning
 
 __all__ = ["Comparison", "Tuning", "compare", "tune"]
 

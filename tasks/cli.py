@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -52,8 +52,8 @@ def compare(
 
     runner = Runner(data_dir)
     names = o.names(optimizers, presets.PAPER_FIELD if preset == "paper" else presets.FIELD)
-    given = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule, "loss": loss}
-    given |= {"model": model, "backend": backend, "dtype": dtype}
+    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
+    given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
     entrants = presets.entrants(runner, tasks, o.optimizer_options(names, lr, set_), preset, given)
     comparison.race(runner, entrants, seeds, target, folders.choose("compare", out, resume))
@@ -86,8 +86,8 @@ def train(
     from minidl.tasks.runner import Runner
 
     runner = Runner(data_dir)
-    given = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule, "loss": loss}
-    given |= {"model": model, "backend": backend, "dtype": dtype, "seed": seed}
+    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
+    given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype, "seed": seed}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
     given |= {"options": o.optimizer_options([optimizer], lr, set_)[optimizer]}
     settings = presets.settings_for(runner, task, optimizer, preset, given)
@@ -123,8 +123,8 @@ def tune(
         raise ValueError(f"--ranges is own or paper, not {ranges!r}")
     runner = Runner(data_dir)
     options = o.optimizer_options(o.names(optimizers, presets.FIELD), None, set_)
-    given = {"epochs": epochs, "steps": steps, "seconds": seconds, "model": model, "seed": seed}
-    given |= {"backend": backend, "dtype": dtype}
+    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "model": model}
+    given |= {"seed": seed, "backend": backend, "dtype": dtype}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
     entrants = presets.entrants(runner, tasks, options, "defaults", given)
     keep = {name: [*own, *(["batch_size"] if batch_size else [])] for name, own in options.items()}

@@ -27,7 +27,7 @@ def find(name: str) -> Factory:
     factory = plugins.load(name) if ".py" in name else choose("optimizer", name, registry.FACTORIES)
     if not callable(factory):
         raise TypeError(f"{name} must be a class, or a function that returns an optimizer")
-    return factory  # type: ignore[no-any-return]
+    return factory
 
 
 def build(factory: Factory, name: str, /, schedule: str | None = None, **settings: Any) -> Stepper:
@@ -36,22 +36,12 @@ def build(factory: Factory, name: str, /, schedule: str | None = None, **setting
             f"{name} cannot follow a schedule: that takes a subclass of optim.Optimizer with lr="
         )
     try:
-        optimizer: Stepper = _scheduled(factory, name, schedule, settings)
+        optimizer: Stepper = registry.build(factory, name, schedule, settings)
     except TypeError as error:
         raise TypeError(f"cannot make {name} from {settings}: {error}") from error
     if not callable(getattr(optimizer, "step", None)):
         raise TypeError(f"{name} is not an optimizer: it has no method step(objective, w)")
     return optimizer
-
-
-def _scheduled(factory: Factory, name: str, schedule: str | None, settings: dict[str, Any]) -> Any:
-    for setting in settings:
-        choose(f"{name} setting", setting, inspect.signature(factory).parameters)
-    optimizer = factory(**settings)
-    if schedule is None:
-        return optimizer
-    lr = choose("schedule", schedule, registry.SCHEDULES)(getattr(optimizer.lr, "lr", optimizer.lr))
-    return factory(**settings | {"lr": lr})
 
 
 def first_lr(factory: Factory) -> float | None:

@@ -73,6 +73,7 @@ def reproduce(runner: Runner, size: Size, out: Path, backend: str, dtype: str) -
 def _fields(runner: Runner, size: Size, common: dict[str, Any]) -> dict[str, list[Settings]]:
     """Who runs in each part of the experiment, and for how long."""
     fields: dict[str, list[Settings]] = {"paper": [], "tuned": [], "limit": []}
+    given: dict[str, Any]
     for task in claims.DATA_SETS:
         data = runner.dataset(task)
         assert data

@@ -25,7 +25,7 @@ RACE_SECONDS = 5.0
 
 _SMALL = 100_000  # values in the training inputs
 _BUDGETS = ("epochs", "steps", "seconds")
-_BATCH_SIZES = {"cg": 256, "bfgs": 512, "lbfgs": 512, "gauss-newton": 64, "lm": 64, "stochastic-lm": 512}
+_BATCH_SIZES = {"cg": 256, "bfgs": 512, "lbfgs": 512, "gauss-newton": 64, "lm": 64, "stochastic-lm": 256}
 # These optimizers' own rates are meant for runs far longer than ours.
 _LEARNING_RATES = {"gd": 0.1, "sgd": 0.1, "adam": 0.003, "adamw": 0.003}
 

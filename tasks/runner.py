@@ -60,16 +60,13 @@ class Runner:
         for settings in {settings.task: settings for settings in plan}.values():
             model, dataset = self.model(settings), self.dataset(settings.task)
             if model and dataset:
-                labels_at_both_ends = [0, dataset.y_train.argmax() if dataset.classes else 0]
+                labels_at_both_ends = [0, int(dataset.y_train.argmax()) if dataset.classes else 0]
                 x, y = dataset.x_train[labels_at_both_ends], dataset.y_train[labels_at_both_ends]
                 Objective(model, self._losses(settings, dataset)[1], x, y)
 
     def run(self, settings: Settings, checkpoint: Checkpoint | None, progress: Progress) -> Result:
-        optimizer, model, dataset = (
-            self.optimizer(settings),
-            self.model(settings),
-            self.dataset(settings.task),
-        )
+        optimizer, model = self.optimizer(settings), self.model(settings)
+        dataset = self.dataset(settings.task)
         if dataset is None or model is None:
             from minidl.tasks import rl
 

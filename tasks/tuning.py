@@ -118,7 +118,7 @@ def search(
     tuning = Tuning([], {(settings.task, settings.optimizer): space for settings, space in spaces})
     wide = math.ceil(2 * trials / 3)
     for numbers in filter(None, (range(wide), range(wide, trials))):
-        plan = {}
+        plan: dict[str, Settings] = {}
         for settings, space in spaces:
             if runner.dataset(settings.task):
                 settings = replace(settings, holdout=HOLDOUT, evaluations=1)

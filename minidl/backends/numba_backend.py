@@ -95,7 +95,7 @@ class NumbaBackend(Backend):
         update(*arguments)
 
     @contextmanager
-    def training(self) -> Iterator[None]:
+    def training(self) -> Iterator[None]:  # type: ignore[override]
         """BLAS on one thread, because its idle workers spin and would fight ours for the cores."""
         if not self.limiting_blas.acquire(blocking=False):
             yield

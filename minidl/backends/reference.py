@@ -68,7 +68,7 @@ class Backend:
         """Run an in-place, elementwise update of equally long vectors, followed by plain numbers."""
         update(*arguments)
 
-    def training(self) -> AbstractContextManager[object]:
+    def training(self) -> AbstractContextManager[None, None]:
         """The context in which a long run of steps is fastest."""
         return nullcontext()
 

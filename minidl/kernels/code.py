@@ -78,7 +78,7 @@ class Code:
         return self.splat(self.builder.fptrunc(raw, self.real)) if raw.type == F64 else raw
 
     def alike(self, *values: Any) -> list[Any]:
-        """NumPy's rule: scalars stay in float64 among themselves, and take a vector's type when they meet one."""
+        """NumPy's rule: scalars stay in float64 among themselves, and take the type of a vector they meet."""
         raws = [value.ir if isinstance(value, Real) else F64(float(value)) for value in values]
         return raws if all(raw.type == F64 for raw in raws) else [self.widen(value) for value in values]
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core import types
 from numba.extending import intrinsic
 
 from minidl.kernels.code import I64, Code, Int, Memory, Table
 
+types: Any = numba.types
 ADDRESS = types.CPointer(types.int64)
 KERNEL_SIGNATURE = types.void(ADDRESS, ADDRESS, types.int64, types.int64)  # arguments, arrays, tile, worker
 

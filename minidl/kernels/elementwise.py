@@ -50,14 +50,13 @@ def find_non_finite(code: Code, places: Table, x: Memory, found: Memory) -> None
         found.store(1, code.int(1))
 
 
-def expm1(x: Real) -> Any:
+def expm1(x: Any) -> Any:
     """eˣ − 1 = 2ᵏ(eʳ − 1) + (2ᵏ − 1), with k = round(x / log 2) and a Taylor series for the small rest r."""
     code, builder = x.code, x.code.builder
     bits, fraction, terms = (32, 23, 7) if code.itemsize == 4 else (64, 52, 13)
-    x = np.minimum(np.maximum(x, -80), 80)  # type: ignore[assignment]
-    rounder = (
-        1.5 * 2.0**fraction + 2 ** (bits - fraction - 2) - 1
-    )  # leaves k, as an exponent, in the low bits
+    x = np.minimum(np.maximum(x, -80), 80)
+    # Adding this leaves k, as an exponent, in the low bits.
+    rounder = 1.5 * 2.0**fraction + 2 ** (bits - fraction - 2) - 1
     shifted = x * (1 / math.log(2)) + rounder
     k = shifted - rounder
     r = code.math("fmuladd", k, 2.1219444005469058277e-4, code.math("fmuladd", k, -0.693359375, x))

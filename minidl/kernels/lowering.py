@@ -1,6 +1,6 @@
 """Each built-in layer as kernel calls on tiles. The equations are those of `minidl.layers`.
 
-A tile of images is stored as (C, H, W, lanes) and a tile of features as (features, lanes), so Flatten is free.
+A tile of images is stored as (C, H, W, lanes) and a tile of features as (features, lanes): Flatten is free.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from minidl.kernels.program import Buffer, Call, Program, argument, offsets, pai
 WEIGHTS, ONES, INPUT, OUTPUT, DW, DX = range(2, 8)
 """The slots of a network's programs. OUTPUT and the last two are read or written, as the program needs."""
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[type, tuple[Any, Any]] = {
     layers.ReLU: (elementwise.relu, elementwise.relu_slope),
     layers.Tanh: (elementwise.tanh, elementwise.tanh_slope),
     layers.Sigmoid: (elementwise.sigmoid, elementwise.sigmoid_slope),
@@ -219,7 +219,7 @@ class Dense(Linear):
 
 
 class Conv(Linear):
-    """The matrix X of windows is never built: its entry (tap, pixel) lies at taps[tap] + pixels[pixel] in x."""
+    """The matrix X of windows is never built: entry (tap, pixel) is x[taps[tap] + pixels[pixel]]."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -126,7 +126,7 @@ def scatter(
 
 
 def pick(code: Code, places: Table, out: Memory, source: Memory, index: Table) -> None:
-    """out[p] = source[index[p]], or zero where the index is negative. The indices are int32, two to a word."""
+    """out[p] = source[index[p]], or zero where the index is negative. Indices are int32, two to a word."""
     builder = code.builder
     numbers = builder.bitcast(index.ir, I32.as_pointer())
     for start, stop in places:

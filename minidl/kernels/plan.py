@@ -34,16 +34,10 @@ def lower(run: Sequence[layers.Layer], shape: Shape, N: int, L: int) -> tuple[li
             step = LOWERED[type(layer)](layer, shape, sum(step.weights for step in steps), N, L)
             last = steps[-1] if steps else None
             # ReLU and max pooling commute, and the pooling kernel can do both.
-            if (
-                isinstance(step, Pool)
-                and last
-                and (type(last.layer), type(layer)) == (layers.ReLU, layers.MaxPool2d)
-            ):
+            pair = last and (type(last.layer), type(layer))
+            if isinstance(step, Pool) and pair == (layers.ReLU, layers.MaxPool2d):
                 steps[-1], step.relu = step, True
-            elif isinstance(last, Pool) and (type(last.layer), type(layer)) == (
-                layers.MaxPool2d,
-                layers.ReLU,
-            ):
+            elif isinstance(last, Pool) and pair == (layers.MaxPool2d, layers.ReLU):
                 last.relu = True
             else:
                 steps.append(step)
@@ -64,11 +58,8 @@ class Plan:
         self.ys: list[Buffer | None] = []
         for step, following in zip(self.steps, [*self.steps[1:], None]):
             needed = isinstance(step, Activation) or isinstance(following, Linear | Activation)
-            in_place = (
-                isinstance(step, Activation)
-                and self.ys
-                and not isinstance(self.steps[len(self.ys) - 1], Activation)
-            )
+            previous = self.steps[len(self.ys) - 1] if self.ys else None
+            in_place = isinstance(step, Activation) and isinstance(previous, Linear | Pool)
             self.ys.append(self.ys[-1] if in_place else self.keep(step.outputs * self.L) if needed else None)
             if isinstance(step, Pool) and type(step.layer) is layers.MaxPool2d:
                 step.winners = (self.keep(step.outputs * self.L * 2 // itemsize),)
@@ -78,11 +69,9 @@ class Plan:
         self.width = 0
         for step in self.steps:
             if isinstance(step, Linear):
-                start, self.width = (
-                    self.width,
-                    self.width + (step.weights if isinstance(step, Conv) else step.units),
-                )
-                self.columns[step] = slice(start, self.width)
+                count = step.weights if isinstance(step, Conv) else step.units
+                self.columns[step] = slice(self.width, self.width + count)
+                self.width += count
         self.dense = [step for step in self.steps if isinstance(step, Dense)]
         self.spare: list[Array] = []
         """Kept memory that nobody needs any more. Fresh memory would cost a page fault every 4 kB."""
@@ -102,7 +91,7 @@ class Plan:
         p.each_tile(move_rows(moves.unpack, tile, slot, columns, self.N, self.L, stride, start))
 
     def input_of(self, p: Program, step: Lowered) -> Buffer:
-        """A linear layer's input. The batch itself is not kept: packing it again is cheaper than storing it."""
+        """A linear layer's input. The batch itself is not kept: packing it again is cheaper."""
         i = self.steps.index(step)
         return self.packed(p, INPUT, self.inputs) if i == 0 else self.ys[i - 1]  # type: ignore[return-value]
 

@@ -2,7 +2,7 @@
 
 A program is a row of phases, and a phase is a set of independent tasks. Each thread gets an even share of a
 phase, so that the same data returns to the same core, and then steals what the others have not begun. So a
-thread that the system keeps waiting holds up one task at most. Which thread runs a task never changes a result.
+thread that the system keeps waiting holds up one task at most. Who runs a task never changes a result.
 
 Numba's own pools would not do: one kills a forked child, the other aborts under two callers, and both stall
 when another process is busy.
@@ -20,7 +20,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from minidl.interfaces import Array
@@ -30,13 +30,14 @@ THREADS = int(numba.config.NUMBA_NUM_THREADS)
 SLOTS = 8
 """How many arrays a program can be given."""
 DATA_POINTER = object.__basicsize__
-"""Where an ndarray keeps the address of its data: fixed by NumPy's ABI. `.ctypes.data` costs 1 µs an array."""
+"""Where an ndarray keeps the address of its data: fixed by NumPy's ABI. `.ctypes.data` costs 1 µs."""
 PATIENCE = 4000
 """How often an idle thread yields its core before it goes to sleep: a few milliseconds."""
 
 # Byte offsets into the pool's state. What different threads write lies on different cache lines.
 YIELD, COUNT, ASLEEP, TASKS, ARRAYS, UNFINISHED, QUEUES, QUEUE = 0, 8, 16, 128, 136, 256, 384, 128
 
+types: Any = numba.types
 I64 = ir.IntType(64)
 INT = types.int64
 
@@ -74,7 +75,7 @@ stack_slots = operation(1, lambda builder, _: builder.ptrtoint(cgutils.alloca_on
 
 @register_jitable  # type: ignore[untyped-decorator]
 def run_task(task: int, arrays: int, worker: int) -> None:
-    """A task is (its first call, the end of its calls, its tile); a call is (kernel, its own size, arguments)."""
+    """A task is (its first call, the end of its calls, its tile); a call is (kernel, size, arguments)."""
     at, end, tile = read(task), read(task + 8), read(task + 16)
     while at < end:
         call_kernel(read(at), at + 16, arrays, tile, worker)
@@ -151,7 +152,7 @@ class Pool:
             yield_core = ctypes.windll.kernel32.SwitchToThread
         else:
             yield_core = ctypes.CDLL(None).sched_yield
-        self.state[YIELD // 8] = ctypes.cast(yield_core, ctypes.c_void_p).value
+        self.state[YIELD // 8] = ctypes.cast(yield_core, ctypes.c_void_p).value or 0
         self.state[COUNT // 8] = THREADS
         self.state[ASLEEP // 8] = 1
         self.alarms = [threading.Event() for _ in range(1, THREADS)]

@@ -2,8 +2,8 @@
 
     c[cᵢ + cⱼ] = Σₖ a[aᵢ + aₖ] · b[bⱼ + bₖ]
 
-b and c move as whole vectors. Tables give the offsets, so strides, windows and transposes cost nothing. A block
-of sums stays in registers for the whole loop over k. The kinds of product differ in how they treat a and c:
+b and c move as whole vectors. Tables give the offsets, so strides, windows and transposes cost nothing.
+A block of sums stays in registers for the whole loop over k. The kinds of product differ in a and c:
 
     "broadcast"   a is one real, spread over the lanes (a weight, times a tile of activations)
     "lanes"       a is a vector (each sample's own weight gradient)
@@ -80,7 +80,7 @@ def product(
 
 
 def sum_lanes(code: Code, vectors: list[Real], width: int) -> list[Real]:
-    """The sum of each vector's lanes, `width` sums to a short vector. Each round halves two vectors into one."""
+    """The sum of each vector's lanes, `width` sums to a short vector. A round halves two vectors into one."""
     L, raws = code.lanes, [vector.ir for vector in vectors]
     for _ in range(L.bit_length() - 1):
         raws += raws[-1:] * (len(raws) % 2)
@@ -118,8 +118,8 @@ def multiply(
     """A call of `product`, from tables with the rows (cᵢ, aᵢ), (cⱼ, bⱼ) and (aₖ, bₖ).
 
     The sums start from `bias[i]`, and with `add` they are added to c. If `ragged`, the last j has only that
-    many lanes. The blocks go down each column in turn, which keeps b in cache, or else `by_rows`, which streams
-    through a and c. With `lower` (the lanes in a vector), blocks above the diagonal are left out.
+    many lanes. The blocks go down each column in turn, which keeps b in cache, or else `by_rows`, which
+    streams through a and c. With `lower` (the lanes in a vector), blocks above the diagonal are skipped.
     """
     largest = largest_block()
     i0, rows = even_runs(len(i), largest[0])

@@ -31,7 +31,7 @@ class Single(NamedTuple):
 
 
 def picked(p: Program, x: Buffer, where: Array) -> tuple[Buffer, int]:
-    """x[where] for a matrix of offsets, with its rows padded to whole vectors; and the length of such a row."""
+    """x[where] for a matrix of offsets, with its rows padded to whole vectors; and such a row's length."""
     index = np.pad(where, [(0, 0), (0, -where.shape[1] % p.lanes)], constant_values=-1).astype(
         np.int32, order="C"
     )

@@ -29,7 +29,7 @@ class Layer:
     """Write `forward` and `backward`, and `init` if there are weights. The rest have slower defaults."""
 
     def __init_subclass__(cls) -> None:
-        # A subclass that rewrites a working layer must not inherit shortcuts that were derived for that layer.
+        # A subclass that rewrites a working layer must not inherit the shortcuts derived for that layer.
         rewrites = {"forward", "backward"} & vars(cls).keys()
         if rewrites and any(vars(parent).get("forward") for parent in cls.__mro__[1:] if parent is not Layer):
             for name in SHORTCUTS - vars(cls).keys():

@@ -97,13 +97,8 @@ class DQN:
         self, game: Game, model: Sequential, optimizer: Stepper, settings: DQNSettings, seed: int = 0
     ) -> None:
         game.require_fit(model)
-        self.game, self.model, self.optimizer, self.settings, self.seed = (
-            game,
-            model,
-            optimizer,
-            settings,
-            seed,
-        )
+        self.game, self.model, self.optimizer = game, model, optimizer
+        self.settings, self.seed = settings, seed
         self.target = model.to()
         self.rng = np.random.default_rng(seed)
         self.counters = Counters()

@@ -24,7 +24,7 @@ def observation(world: World) -> NDArray[np.uint8]:
         rows, heights = _coverage(box.top, box.bottom, GROUND)
         columns, widths = _coverage(box.left, box.right, WIDTH)
         grey[rows, columns] += heights[:, None] * (level * widths)
-    return np.minimum(grey + 0.5, 255).astype(np.uint8)
+    return np.asarray(np.minimum(grey + 0.5, 255), np.uint8)
 
 
 @cache

@@ -48,7 +48,7 @@ class Game:
 
     def inputs(self, states: NDArray[Any]) -> NDArray[np.float32]:
         """Stacked observations, (N, stack, *frame shape), as the network takes them."""
-        return np.multiply(states.reshape(-1, *self.input_shape), self.scale, dtype=np.float32)
+        return np.asarray(np.multiply(states.reshape(-1, *self.input_shape), self.scale, dtype=np.float32))
 
     def random_action(self, rng: np.random.Generator) -> int:
         if self.exploration is None:

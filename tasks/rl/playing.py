@@ -88,7 +88,7 @@ def play(
 
     model = load(agent / "checkpoint.npz" if agent.is_dir() else agent, backend)
     found.require_fit(model)
-    with gym.make(found.env_id, render_mode="rgb_array") as env:
+    with closing(gym.make(found.env_id, render_mode="rgb_array")) as env:
         rate = env.metadata.get("render_fps", 30)
         if gif is None:
             with closing(Window(found.name, rate)) as window:

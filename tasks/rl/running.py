@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, fields
 from statistics import fmean
 from typing import Any
@@ -75,7 +76,8 @@ def run(
 
     counters, total, returns = dqn.counters, dqn.settings.steps, log.curves["return"]
     evaluation_steps = {total * (i + 1) // settings.evaluations for i in range(settings.evaluations)}
-    with dqn.env, model.backend.training(), np.errstate(all="ignore"):  # an overflow shows as "diverged"
+    # An overflow shows as the status "diverged".
+    with closing(dqn.env), model.backend.training(), np.errstate(all="ignore"):
         while counters.steps < total and not log.diverged:
             start = dqn.clock()
             update = dqn.step()

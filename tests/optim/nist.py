@@ -1,15 +1,11 @@
 """NIST's 27 nonlinear regression problems, read from MINIDL_DATA/nist-strd."""
 
-import os
 import re
-from pathlib import Path
 
 import numpy as np
 from numpy import arctan, cos, exp, pi, sin
 
 from minidl.bench.mgh_problems import SumOfSquares
-
-FOLDER = Path(os.environ.get("MINIDL_DATA", "")) / "nist-strd"
 
 
 def chwirut(b, x):
@@ -71,9 +67,9 @@ MODELS = {
 }
 
 
-def load(name, start):
+def load(data_dir, name, start):
     """The problem from its first (0) or second (1) start, and the certified parameters."""
-    text = (FOLDER / f"{name}.dat").read_text()
+    text = (data_dir / "nist-strd" / f"{name}.dat").read_text()
     table = np.loadtxt(re.findall(r"^\s*b\d+ =(.*)", text, re.MULTILINE))
     y, *x = np.loadtxt(text.splitlines()[60:], unpack=True)
     y = np.log(y) if name == "Nelson" else y
