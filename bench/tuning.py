@@ -30,9 +30,9 @@ class Space(NamedTuple):
 
 SPACES = {
     ("cifar10", "adam"): Space((32, 64, 128, 256), (0.003, 0.005, 0.008, 0.013), epochs=3.5),
-    ("cifar10", "stochastic-lm"): Space((128, 256, 512, 1024), (0.03, 0.1, 0.3, 1), epochs=1.6),
+    ("cifar10", "stochastic-lm"): Space((128, 192, 256, 384), (60, 125, 250, 500), epochs=1.1),
     ("mnist", "adam"): Space((32, 64, 128, 256), (0.004, 0.007, 0.011, 0.018), epochs=1.25),
-    ("mnist", "stochastic-lm"): Space((64, 128, 256, 512), (0.03, 0.1, 0.3, 1), epochs=0.8),
+    ("mnist", "stochastic-lm"): Space((32, 64, 128, 256), (60, 125, 250, 500), epochs=0.7),
 }
 
 

@@ -13,7 +13,6 @@ that row's sensitivities δ and that sample's inputs a, followed by δ for the b
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -43,11 +42,11 @@ class Rows:
     def times(self, backend: Backend, v: Array) -> Array:
         return self.J @ v
 
-    def transpose_times(self, backend: Backend, z: Array) -> list[Array]:
-        return [backend.matmul(z[None, :], self.J)]
+    def transpose_times(self, backend: Backend, z: Array, out: Array) -> None:
+        backend.matmul(z[None, :], self.J, out[None, :])
 
-    def squared_column_norms(self, backend: Backend) -> list[Array]:
-        return [(self.J**2).sum(axis=0)]
+    def squared_column_norms(self, backend: Backend) -> Array:
+        return (self.J**2).sum(axis=0)
 
 
 @dataclass
@@ -79,13 +78,15 @@ class Outer:
         dy = backend.matmul(self.a, v[:-outputs].reshape(outputs, -1).T) + v[-outputs:]
         return (self.delta * dy).sum(axis=2).reshape(-1)
 
-    def transpose_times(self, backend: Backend, z: Array) -> list[Array]:
-        dy = (self.delta * z.reshape(len(self.delta), -1, 1)).sum(axis=0)
-        return [backend.matmul(dy.T, self.a), dy.sum(axis=0)]
+    def transpose_times(self, backend: Backend, z: Array, out: Array) -> None:
+        R, N, outputs = self.delta.shape
+        dy = (self.delta * z.reshape(R, N, 1)).sum(axis=0)
+        backend.matmul(dy.T, self.a, out[:-outputs].reshape(outputs, -1))
+        out[-outputs:] = dy.sum(axis=0)
 
-    def squared_column_norms(self, backend: Backend) -> list[Array]:
+    def squared_column_norms(self, backend: Backend) -> Array:
         squares = (self.delta**2).sum(axis=0)
-        return [backend.matmul(squares.T, self.a**2), squares.sum(axis=0)]
+        return backend.xp.concatenate([backend.matmul(squares.T, self.a**2).ravel(), squares.sum(axis=0)])
 
 
 Block: TypeAlias = Rows | Outer
@@ -98,12 +99,16 @@ class Jacobian:
     rows: int
     dtype: Any
 
+    @property
+    def columns(self) -> int:
+        return sum(block.columns for block in self.blocks)
+
     def placed(self) -> list[tuple[Block, slice]]:
         stops = accumulate(block.columns for block in self.blocks)
         return [(block, slice(stop - block.columns, stop)) for block, stop in zip(self.blocks, stops)]
 
     def dense(self) -> Array:
-        J = self.backend.xp.empty((self.rows, sum(block.columns for block in self.blocks)), self.dtype)
+        J = self.backend.empty((self.rows, self.columns), self.dtype)
         for block, columns in self.placed():
             block.write(self.backend, J[:, columns])
         return J
@@ -121,11 +126,13 @@ class Jacobian:
 
     def transpose_times(self, z: Array) -> Array:
         """Jᵀz."""
-        return self.joined(block.transpose_times(self.backend, z) for block in self.blocks)
+        product = self.backend.empty((self.columns,), self.dtype)
+        for block, columns in self.placed():
+            block.transpose_times(self.backend, z, product[columns])
+        return product
 
     def squared_column_norms(self) -> Array:
         """The diagonal of JᵀJ."""
-        return self.joined(block.squared_column_norms(self.backend) for block in self.blocks)
-
-    def joined(self, blocks: Iterable[list[Array]]) -> Array:
-        return self.backend.xp.concatenate([part.reshape(-1) for parts in blocks for part in parts])
+        return self.backend.xp.concatenate(
+            [block.squared_column_norms(self.backend) for block in self.blocks]
+        )

@@ -37,7 +37,7 @@ class Network:
 
     def vjp(self, w: Array, caches: list[Any], u: Array) -> Array:
         """Jᵀu, by backpropagation."""
-        dw = self.backend.xp.empty_like(w)
+        dw = self.backend.empty(w.shape, w.dtype)
         for (stage, own), cache in zip(reversed(self.stages), reversed(caches)):
             if own.stop > 0:
                 u = stage.backward(w[own], cache, u, dw[own], own.start == 0)

@@ -44,13 +44,12 @@ class Adam(Optimizer):
 
     def step(self, objective: Problem, w: Array) -> Step:
         f, g = objective.value_and_grad(w)
-        alpha = self.next_lr()
-        self.move(objective, w, g, alpha)
-        return Step(f, alpha)
-
-    def move(self, objective: Problem, w: Array, g: Array, alpha: float) -> None:
         if self.m is None:
             self.m, self.v = np.zeros_like(w), np.zeros_like(w)
-        beta1, beta2 = self.beta1, self.beta2
+        alpha, beta1, beta2 = self.next_lr(), self.beta1, self.beta2
         c1, c2 = 1 - beta1**self.t, 1 - beta2**self.t
-        objective.backend.apply(adam_update, w, g, self.m, self.v, alpha, beta1, beta2, c1, c2, self.eps)
+        self.move(objective, w, g, alpha, beta1, beta2, c1, c2, self.eps)
+        return Step(f, alpha)
+
+    def move(self, objective: Problem, w: Array, g: Array, *constants: float) -> None:
+        objective.backend.apply(adam_update, w, g, self.m, self.v, *constants)

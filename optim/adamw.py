@@ -9,13 +9,14 @@ Cost: as Adam. Loshchilov and Hutter (2019), Algorithm 2, with δ multiplied by 
 """
 
 from minidl.interfaces import Array, Problem
-from minidl.optim.adam import Adam
+from minidl.optim.adam import Adam, adam_update
 from minidl.optim.base import LearningRate
 from minidl.optim.settings import within
 
 
-def decay_update(w: Array, alpha: float, delta: float) -> None:
+def adamw_update(w: Array, g: Array, m: Array, v: Array, delta: float, alpha: float, *rest: float) -> None:
     w[...] = (1 - alpha * delta) * w
+    adam_update(w, g, m, v, alpha, *rest)
 
 
 class AdamW(Adam):
@@ -31,6 +32,5 @@ class AdamW(Adam):
         super().__init__(lr, betas, eps)
         self.weight_decay = within("weight_decay", weight_decay, 0)
 
-    def move(self, objective: Problem, w: Array, g: Array, alpha: float) -> None:
-        objective.backend.apply(decay_update, w, alpha, self.weight_decay)
-        super().move(objective, w, g, alpha)
+    def move(self, objective: Problem, w: Array, g: Array, *constants: float) -> None:
+        objective.backend.apply(adamw_update, w, g, self.m, self.v, self.weight_decay, *constants)

@@ -78,12 +78,12 @@ class LevenbergMarquardt(RelaxedOptimizer):
 
     @np.errstate(all="ignore")  # an overflow shows up as a try that is rejected
     def step(self, objective: Problem, w: Array) -> Step:
-        eta, limits = self.next_share(objective), np.finfo(w.dtype)
+        eta, backend, limits = self.next_share(objective), objective.backend, np.finfo(w.dtype)
         G = objective.gauss_newton(w)
         g = G.gradient
-        f, steepest = objective.backend.floats(G.value, abs(g).max())
-        record = Step(f, accepted=False, damping=self.damping, valid=math.isfinite(f + steepest))
-        if not record.valid or steepest == 0:
+        f, gg = backend.floats(G.value, g @ g)
+        record = Step(f, accepted=False, damping=self.damping, valid=math.isfinite(f + gg))
+        if not record.valid or gg == 0:
             return record
         D = self.scale(G) if self.scaled else None
         if self.mini_batches:
@@ -95,9 +95,7 @@ class LevenbergMarquardt(RelaxedOptimizer):
             p = G.solve(damping, D)
             w_new = w + p
             Dp = p if D is None else D * p
-            f_new, predicted = objective.backend.floats(
-                objective.value(w_new), (damping * (p @ Dp) - p @ g) / 2
-            )
+            f_new, predicted = backend.floats(objective.value(w_new), (damping * (p @ Dp) - p @ g) / 2)
             if math.isnan(predicted):
                 record.valid = False
                 break

@@ -95,6 +95,7 @@ def peak_memory(optimizer: Stepper, objective: Problem, w: Array) -> int | None:
     packer = _Packer(objective.backend)
     packer.pack(optimizer)
     w = w.copy()
+    objective.backend.release()
     tracemalloc.start()
     try:
         optimizer.step(objective, w)

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from minidl.backends.reference import Backend
 from minidl.interfaces import Array, Shape
-from minidl.kernels import matrices
+from minidl.kernels import matrices, recycling
 from minidl.kernels.compiler import CLOCK
 from minidl.kernels.fused import FusedStage, fusable
 from minidl.kernels.pool import SLOTS
@@ -62,14 +62,18 @@ class NumbaBackend(Backend):
             stages += [FusedStage([layer for layer, _ in run], size)] if fuse else super().stages(run)
         return stages
 
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        return recycling.empty(shape, dtype)
+
+    def release(self) -> None:
+        recycling.SPARE.clear()
+
     def take(self, a: Array, rows: Array) -> Array:
         width, rows = a[:1].size, np.asarray(rows)
-        fast = (
-            suits_kernels(a) and rows.dtype == np.int64 and rows.ndim == 1 and len(rows) * width >= 16 * SMALL
-        )
-        if not (fast and rows.min() >= 0 and rows.max() < len(a)):
+        large = rows.dtype == np.int64 and rows.ndim == 1 and len(rows) * width >= 16 * SMALL
+        if not (large and suits_kernels(a) and rows.min() >= 0 and rows.max() < len(a)):
             return a[rows]
-        out = np.empty((len(rows), *a.shape[1:]), a.dtype)
+        out = self.empty((len(rows), *a.shape[1:]), a.dtype)
         matrices.take_rows(len(rows), width, a.itemsize)(out, a, np.ascontiguousarray(rows))
         return out
 
@@ -85,10 +89,8 @@ class NumbaBackend(Backend):
         if suits_kernels(w) and isinstance(update, FunctionType) and not update.__closure__:
             arrays = [a for a in arguments if suits_kernels(a) and (a.shape, a.dtype) == (w.shape, w.dtype)]
             scalars = arguments[len(arrays) :]
-            plain = all(isinstance(s, int | float | np.floating) for s in scalars) and all(
-                a.flags.writeable for a in arrays
-            )
-            if plain and len(arrays) < SLOTS - 1:
+            plain = all(isinstance(s, int | float | np.floating) for s in scalars)
+            if plain and all(a.flags.writeable for a in arrays) and len(arrays) < SLOTS - 1:
                 program = matrices.update(update, w.size, len(arrays), len(scalars), w.itemsize)
                 if program:
                     return program(*arrays, np.array(scalars, np.float64))
@@ -106,17 +108,18 @@ class NumbaBackend(Backend):
         finally:
             self.limiting_blas.release()
 
-    def matmul(self, a: Array, b: Array) -> Array:
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         if a.size * b.shape[1] < 16 * SMALL or a.dtype != b.dtype or b.itemsize not in b.strides:
-            return a @ b
-        c = np.empty((len(a), b.shape[1]), a.dtype)
+            return np.matmul(a, b, out=out)
+        c = self.empty((len(a), b.shape[1]), a.dtype) if out is None else out
         matrices.matmul(*a.shape, b.shape[1], strides(a), strides(b), a.itemsize)(c, a, b)
         return c
 
     def gram(self, a: Array) -> Array:
         if a.size * len(a) < 16 * SMALL or a.itemsize not in a.strides:
             return a @ a.T
-        c = np.zeros((len(a), len(a)), a.dtype)
+        c = self.empty((len(a), len(a)), a.dtype)
+        c[...] = 0
         matrices.matmul(*a.shape, len(a), strides(a), None, a.itemsize)(c, a, a)
         return c
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minidl.interfaces import Array, ArrayModule, Scalar
+from minidl.interfaces import Array, ArrayModule, Scalar, Shape
 from minidl.layers import Layer
 from minidl.stages import LayerStage, Stage
 
@@ -40,6 +40,12 @@ class Backend:
 
     def asarray(self, a: Any, dtype: Any = None) -> Array:
         return self.xp.asarray(a, dtype=dtype, order="C")
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        return self.xp.empty(shape, dtype)
+
+    def release(self) -> None:
+        """Give back any memory that is held only to be used again."""
 
     def to_host(self, a: Any) -> Array:
         return np.asarray(a)
@@ -74,8 +80,9 @@ class Backend:
 
     # Linear algebra
 
-    def matmul(self, a: Array, b: Array) -> Array:
-        return a @ b
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """ab; if `out` is given, it is contiguous."""
+        return self.xp.matmul(a, b, out=out)
 
     def gram(self, a: Array) -> Array:
         """aaᵀ. Only the lower triangle is promised: the rest may be any finite numbers."""

@@ -5,6 +5,7 @@
     program, pool    a list of kernel calls, and the threads that run it without the interpreter
     lowering, fused, single   layers as such programs
     matrices         matrix products as such programs
+    recycling        memory for large results
 
 A vector is one cache line, and holds the same activation of 16 samples (8 in float64): a *tile*.
 So every lane does useful work however few channels a layer has. docs/architecture.md says more.

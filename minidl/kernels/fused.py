@@ -10,6 +10,7 @@ import numpy as np
 from minidl import layers
 from minidl.interfaces import Array, Shape
 from minidl.jacobian import Block, Outer, Rows
+from minidl.kernels import recycling
 from minidl.kernels.code import LINE
 from minidl.kernels.lowering import LOWERED, Conv
 from minidl.kernels.plan import Plan
@@ -95,7 +96,7 @@ class FusedStage:
         self, w: Array, cache: Cache, dys: list[Array], first: bool
     ) -> tuple[list[Array], list[Block]]:
         plan = cache.plan
-        factors = np.empty((len(dys), plan.N, plan.width), w.dtype)
+        factors = recycling.empty((len(dys), plan.N, plan.width), w.dtype)
         dxs = [self.pull("jacobian", w, cache, dy, out, first) for dy, out in zip(dys, factors)]
 
         # Convolutions always come before dense layers, so all their rows make one block.
@@ -104,7 +105,7 @@ class FusedStage:
         )
         blocks: list[Block] = [Rows(factors.reshape(-1, plan.width)[:, :stop])] if stop else []
         if plan.dense:
-            inputs = np.empty((plan.N, sum(step.inputs for step in plan.dense)), w.dtype)
+            inputs = recycling.empty((plan.N, sum(step.inputs for step in plan.dense)), w.dtype)
             cache.run(plan.dense_inputs, w, inputs)
             for step in plan.dense:
                 blocks.append(Outer(factors[:, :, plan.columns[step]], inputs[:, : step.inputs]))

@@ -20,6 +20,9 @@ from minidl.kernels.program import Buffer, Call, Program, argument, offsets, pai
 WEIGHTS, ONES, INPUT, OUTPUT, DW, DX = range(2, 8)
 """The slots of a network's programs. OUTPUT and the last two are read or written, as the program needs."""
 
+LARGE, BAND = 2**21, 32
+"""Past this many weights, a dense layer is read this many rows at a time."""
+
 ACTIVATIONS: dict[type, tuple[Any, Any]] = {
     layers.ReLU: (elementwise.relu, elementwise.relu_slope),
     layers.Tanh: (elementwise.tanh, elementwise.tanh_slope),
@@ -127,8 +130,11 @@ class Linear(Lowered):
         """Write the gradient to slot DW; the calls that it returns finish the job once all tiles are done."""
         raise NotImplementedError
 
+    def matrix(self, slot: int) -> Buffer:
+        return argument(slot) + self.start
+
     def bias(self, slot: int) -> Buffer:
-        return argument(slot) + self.start + self.units * self.fan_in
+        return self.matrix(slot) + self.units * self.fan_in
 
     def forward(self, p: Program, x: Buffer, y: Buffer) -> None:
         self.affine(p, WEIGHTS, x, y, add=False)
@@ -165,13 +171,13 @@ class Dense(Linear):
         self.units, self.fan_in, self.weights = self.outputs, self.inputs, self.outputs * (self.inputs + 1)
 
     def times(
-        self, p: Program, slot: int, y: Buffer, x: Buffer, i: tuple[int, int], k: tuple[int, int], **more: Any
+        self, p: Program, W: Buffer, y: Buffer, x: Buffer, i: tuple[int, int], k: tuple[int, int], **more: Any
     ) -> Call:
         """y = Ax, where i and k are the (count, stride) of A's rows and columns in W."""
         return multiply(
             "broadcast",
             y,
-            argument(slot) + self.start,
+            W,
             x,
             i=pairs(offsets((i[0], self.L)), offsets(i)),
             j=pairs(offsets((p.tiles, y.stride)), offsets((p.tiles, x.stride))),
@@ -181,16 +187,21 @@ class Dense(Linear):
         )
 
     def affine(self, p: Program, slot: int, x: Buffer, y: Buffer, add: bool) -> None:
-        bias = None if add else self.bias(slot)
-        p.once(self.times(p, slot, y, x, (self.units, self.fan_in), (self.fan_in, 1), bias=bias, add=add))
+        W, bias = self.matrix(slot), None if add else self.bias(slot)
+        p.once(self.times(p, W, y, x, (self.units, self.fan_in), (self.fan_in, 1), bias=bias, add=add))
 
     def input_grad(self, p: Program, y: Any, dy: Buffer) -> Buffer:
         dx = p.temporary(self.inputs * self.L)
-        p.once(self.times(p, WEIGHTS, dx, dy, (self.fan_in, 1), (self.units, self.fan_in)))
+        # This goes down the columns of W. In a large W, only a few rows at a time can be fetched ahead.
+        band, calls = BAND if self.weights > LARGE and p.tiles < 32 else self.units, []
+        for row in range(0, self.units, band):
+            W, k = self.matrix(WEIGHTS) + row * self.fan_in, (min(band, self.units - row), self.fan_in)
+            calls.append(self.times(p, W, dx, dy + row * self.L, (self.fan_in, 1), k, add=row > 0))
+        p.in_turn(calls)
         return dx
 
     def weight_grad(self, p: Program, x: Buffer, dy: Buffer) -> list[Call]:
-        L, out = self.L, argument(DW) + self.start
+        L, out = self.L, self.matrix(DW)
         tiles = pairs(offsets((p.tiles, dy.stride)), offsets((p.tiles, x.stride)))
         dW, db = self.gradients("dot", out, x, dy, L, offsets((self.fan_in, L)), tiles)
         if p.tiles < 16 and self.fan_in >= L:
@@ -256,13 +267,13 @@ class Conv(Linear):
             pairs(self.planes, offsets((self.units, self.fan_in))),
             pairs(np.arange(self.fan_in), self.taps),
         )
-        W, bias = argument(slot) + self.start, None if add else self.bias(slot)
+        W, bias = self.matrix(slot), None if add else self.bias(slot)
         p.each_tile(
             multiply("broadcast", y, W, self.padded(p, x), i=i, j=self.pixels, k=k, bias=bias, add=add)
         )
 
     def input_grad(self, p: Program, y: Any, dy: Buffer) -> Buffer:
-        padded, W = self.zeros(p), argument(WEIGHTS) + self.start
+        padded, W = self.zeros(p), self.matrix(WEIGHTS)
         # Windows overlap, so threads may share this work only by whole channels.
         by_channel = pairs(self.taps, np.arange(self.fan_in)).reshape(self.shape[0], -1, 2)
         groups = [group.reshape(-1, 2) for group in np.array_split(by_channel, min(p.parts, len(by_channel)))]
@@ -277,7 +288,7 @@ class Conv(Linear):
         return dx
 
     def weight_grad(self, p: Program, x: Buffer, dy: Buffer) -> list[Call]:
-        out, L = argument(DW) + self.start, self.L
+        out, L = self.matrix(DW), self.L
         shares = out if p.tiles == 1 else p.temporary(self.weights)
         p.each_tile(*self.gradients("dot", shares, self.padded(p, x), dy, self.plane, self.taps, self.pixels))
         if p.tiles == 1:

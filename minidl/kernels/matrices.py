@@ -6,7 +6,6 @@ The products could be left to BLAS, but its idle threads spin, and would fight o
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,7 +14,6 @@ from minidl.interfaces import Shape
 from minidl.kernels import elementwise, moves
 from minidl.kernels.code import LINE
 from minidl.kernels.lowering import move_rows
-from minidl.kernels.pool import THREADS
 from minidl.kernels.products import multiply
 from minidl.kernels.program import Call, Program, argument, offsets, pairs, spans
 
@@ -64,18 +62,8 @@ def matmul(M: int, K: int, N: int, a_strides: Shape, b_strides: Shape | None, it
             p.once(call)
         else:
             sequence.append(call)
-    if sequence:  # each thread takes its part of c through all of k
-        parts = np.array_split(np.arange(len(sequence[0].arguments[0])), 2 * THREADS)
-        blocks = sequence[0].arguments[0]
-        p.in_parallel(
-            [
-                [
-                    replace(call, arguments=(blocks[part], *call.arguments[1:]), cost=call.cost // len(parts))
-                    for call in sequence
-                ]
-                for part in parts
-            ]
-        )
+    if sequence:
+        p.in_turn(sequence)
     return p.finish()
 
 

@@ -72,6 +72,7 @@ class Plan:
                 count = step.weights if isinstance(step, Conv) else step.units
                 self.columns[step] = slice(self.width, self.width + count)
                 self.width += count
+        self.width = (-(-self.width // self.L) | 1) * self.L  # whole vectors, and odd against cache conflicts
         self.dense = [step for step in self.steps if isinstance(step, Dense)]
         self.spare: list[Array] = []
         """Kept memory that nobody needs any more. Fresh memory would cost a page fault every 4 kB."""

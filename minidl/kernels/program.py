@@ -84,9 +84,12 @@ class Call:
     """Roughly, in vector operations."""
 
     def split(self, parts: int) -> list[Call]:
-        work, *rest = self.arguments
+        work = self.arguments[0]
         pieces = np.array_split(work, max(1, min(parts, len(work), 8 * self.cost // WORTH_A_THREAD)))
-        return [replace(self, arguments=(piece, *rest), cost=self.cost // len(pieces)) for piece in pieces]
+        return [self.part(piece, len(pieces)) for piece in pieces]
+
+    def part(self, work: Array, parts: int) -> Call:
+        return replace(self, arguments=(work, *self.arguments[1:]), cost=self.cost // parts)
 
 
 Task = tuple[Sequence[Call], int]
@@ -138,6 +141,11 @@ class Program:
             ((i + 0.5) / len(p), j, piece) for j, p in enumerate(pieces) for i, piece in enumerate(p)
         )
         self.in_parallel([[piece] for *_, piece in by_place])
+
+    def in_turn(self, calls: Sequence[Call]) -> None:
+        """Calls that add to the same results, piece for piece: a thread takes its pieces through them all."""
+        pieces = replace(calls[0], cost=sum(call.cost for call in calls)).split(2 * THREADS)
+        self.in_parallel([[call.part(piece.arguments[0], len(pieces)) for call in calls] for piece in pieces])
 
     def in_parallel(self, sequences: Sequence[Sequence[Call]]) -> None:
         self.trip = None

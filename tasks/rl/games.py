@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -48,7 +49,11 @@ class Game:
 
     def inputs(self, states: NDArray[Any]) -> NDArray[np.float32]:
         """Stacked observations, (N, stack, *frame shape), as the network takes them."""
-        return np.asarray(np.multiply(states.reshape(-1, *self.input_shape), self.scale, dtype=np.float32))
+        return np.asarray(states.reshape(-1, *self.input_shape) * self._factors, np.float32)
+
+    @cached_property
+    def _factors(self) -> NDArray[np.float32]:
+        return np.array(self.scale, np.float32)
 
     def random_action(self, rng: np.random.Generator) -> int:
         if self.exploration is None:

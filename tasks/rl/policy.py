@@ -27,8 +27,9 @@ class Episodes(IntEnum):
 
 
 def q_values(model: Sequential, x: NDArray[Any]) -> NDArray[Any]:
-    """Q(s, ·) for each state, on the host."""
-    return np.asarray(model.backend.to_host(model(x)))
+    """Q(s, ·) for each state, on the host. `Game.require_fit` has checked the shapes, once for all calls."""
+    q = model.network.infer(model.params, model.backend.asarray(x, model.dtype))
+    return np.asarray(model.backend.to_host(q))
 
 
 @dataclass
