@@ -27,9 +27,9 @@ from minidl.kernels.program import Buffer, Call
 def largest_block() -> tuple[int, int]:
     """As many sums as the registers of the target can hold, beside one row of b and one entry of a."""
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    if "+avx512f" in features.split(","):
+    if "+avx512f" in features:
         return 6, 4
-    return (6, 1) if "+avx" in features.split(",") or triple.startswith(("aarch64", "arm64")) else (2, 1)
+    return (6, 1) if "+avx" in features or triple.startswith(("aarch64", "arm64")) else (2, 1)
 
 
 def block_shapes(kind: str, largest: tuple[int, int]) -> list[tuple[int, int]]:

@@ -14,7 +14,7 @@ from tests import fake_cupy
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(11, 1, 5, 5)), RNG.integers(3, size=11)
 LAYERS = [dl.Conv2d(1, 1, 1), dl.Conv2d(1, 2, 3), dl.Tanh(), dl.Flatten(), dl.Dense(18, 2), dl.Dense(2, 3)]
-OPTIMIZERS = ["momentum", "adam", "cg", "bfgs", "lbfgs", "gauss-newton", "lm"]
+OPTIMIZERS = ["momentum", "adam", "cg", "bfgs", "lbfgs", "gauss-newton", "lm", "stochastic-lm"]
 
 
 def objective(backend="numpy", loss=None):
@@ -39,7 +39,14 @@ def trained(f, name, batch_size):
 def solved(f, solver, rows):
     w = f.model.params
     G = f.batch(rows).gauss_newton(w, solver=solver)
-    parts = [G.solve(0.1), G.solve(0.1, G.diagonal()), G @ w, G.dense().ravel(), G.gradient]
+    parts = [
+        G.solve(0.1),
+        G.solve(0.1, G.diagonal()),
+        G.solve(0.1, centre=w),
+        G @ w,
+        G.dense().ravel(),
+        G.gradient,
+    ]
     return f.backend.xp.concatenate(parts)
 
 
