@@ -21,6 +21,8 @@ from minidl.bench.tuning import LONGER, TARGETS
 
 SEEDS = range(5)
 MOST_ATTEMPTS = 4
+OUT_OF_THE_BOX = [("stochastic-lm", 256), ("stochastic-lm", 64), ("adam", 64)]
+"""The batch sizes that `minidl train` and `fit` take by default."""
 CONTENDERS = {
     "StochasticLM": ("numba", "stochastic-lm"),
     "our Adam": ("numba", "adam"),
@@ -101,17 +103,16 @@ def _race(
 
 
 def defaults(options: Options) -> Table:
-    pairs = itertools.product(["digits", "mnist", "cifar10"], [("stochastic-lm", 512), ("adam", 64)])
+    pairs = itertools.product(["digits", "mnist", "cifar10"], OUT_OF_THE_BOX)
     cases = [(task, optimizer, batch, 2) for task, (optimizer, batch) in pairs]
     cases += [("mnist", "lbfgs", 64, 1), ("mnist", "cg", 64, 1)]
     rows: dict[str, Row] = {}
     for task, optimizer, batch, epochs in cases:
-        name = f"{task}, {epochs} epoch{'s' * (epochs > 1)}: {optimizer}"
+        name = f"{task}, {epochs} epoch{'s' * (epochs > 1)}, batch {batch}: {optimizer}"
         if options.only in name:
             outcomes = isolated(_untuned, task, optimizer, batch, epochs, options)
             accuracies = [100 * outcome.accuracy for outcome in outcomes if math.isfinite(outcome.loss)]
             rows[name] = {
-                "batch": batch,
                 "median accuracy %": f"{statistics.median(accuracies):.2f}" if accuracies else None,
                 "lowest %": f"{min(accuracies):.2f}" if accuracies else None,
                 "diverged": f"{len(SEEDS) - len(accuracies)} of {len(SEEDS)}",

@@ -1,8 +1,9 @@
-"""Full-batch LM against tuned Adam on a small regression, when both get the same time."""
+"""LM against Adam on a small regression, when both get the same time and the same tuning budget."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import statistics
 from dataclasses import replace
 
@@ -14,11 +15,20 @@ from minidl.bench.tuning import SEED, VALIDATION
 from minidl.tasks.data import Dataset
 
 SECONDS = 1.0
-BATCHES, LEARNING_RATES = (32, 128, 512, 2048), (0.01, 0.03, 0.1, 0.3)
+# The data hold no noise that a batch could overfit, so LM runs as on a fixed function.
+TEXTBOOK = (("lr", 1.0), ("floor", 0.0))
+GRIDS = {
+    "lm": [
+        Recipe("lm", batch, 100, settings=(("rule", rule), ("scaling", scaling), *TEXTBOOK))
+        for batch in (256, 1024, 4096, 20_000)
+        for rule, scaling in itertools.product(("paper", "gain-ratio"), ("identity", "diagonal"))
+    ],
+    "adam": [Recipe("adam", batch, 2000, lr) for batch in (32, 128, 512, 2048) for lr in (0.03, 0.1, 0.3, 1)],
+}
 
 
 def sinc(options: Options) -> Table:
-    rows = {f"sinc: {optimizer}": isolated(_runs, optimizer, options) for optimizer in ("lm", "adam")}
+    rows = {f"sinc: {optimizer}": isolated(_runs, optimizer, options) for optimizer in GRIDS}
     lm, adam = (row["median test loss"] for row in rows.values())
     assert isinstance(lm, float) and isinstance(adam, float)
     rows["sinc: adam"]["over LM's"] = adam / lm
@@ -27,25 +37,22 @@ def sinc(options: Options) -> Table:
 
 def _runs(optimizer: str, options: Options) -> Row:
     data = dataset("sinc", options)
-    if optimizer == "lm":
-        recipe = _paced(Recipe("lm", len(data.x_train), steps=50), data)
-    else:
-        split = data.holdout(VALIDATION)
-        paced = [_paced(Recipe("adam", batch, 2000, LEARNING_RATES[0]), split) for batch in BATCHES]
-        grid = [replace(recipe, knob=lr) for recipe, lr in itertools.product(paced, LEARNING_RATES)]
-        recipe = min(grid, key=lambda recipe: train(recipe, split, SEED).loss)
+    split = data.holdout(VALIDATION)
+    losses = {recipe: train(_paced(recipe, split), split, SEED).loss for recipe in GRIDS[optimizer]}
+    recipe = _paced(min(filter(lambda r: math.isfinite(losses[r]), losses), key=losses.__getitem__), data)
     outcomes = [train(recipe, data, seed) for seed in SEEDS]
     return {
         "median s": statistics.median(outcome.seconds for outcome in outcomes),
         "median test loss": statistics.median(outcome.loss for outcome in outcomes),
         "worst": max(outcome.loss for outcome in outcomes),
         "batch": recipe.batch,
-        "learning rate": recipe.knob,
+        "chosen": ", ".join(value for _, value in recipe.settings[:2]) or f"rate {recipe.knob}",
         "steps": recipe.steps,
     }
 
 
 def _paced(recipe: Recipe, data: Dataset) -> Recipe:
     """The recipe with as many steps as fit in the time. A schedule must know that number beforehand."""
-    seconds = min(train(recipe, data, SEED).seconds for _ in range(2))
-    return replace(recipe, steps=round(recipe.steps * SECONDS / seconds))
+    for seconds in (SECONDS / 4, SECONDS):
+        recipe = replace(recipe, steps=round(recipe.steps * seconds / train(recipe, data, SEED).seconds))
+    return recipe

@@ -26,10 +26,12 @@ class Recipe:
     steps: int
     knob: float | None = None
     """Adam's highest learning rate, or StochasticLM's damping. None leaves every default as it is."""
+    settings: tuple[tuple[str, Any], ...] = ()
+    """Or else, any arguments of the optimizer."""
 
     def make(self) -> optim.Optimizer:
         if self.knob is None:
-            return optim.make(self.optimizer)
+            return optim.make(self.optimizer, **dict(self.settings))
         if self.optimizer == "adam":
             return optim.Adam(optim.Warmup(optim.Linear(self.knob), math.ceil(WARM_UP * self.steps)))
         return optim.make(self.optimizer, damping=self.knob)

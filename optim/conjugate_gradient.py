@@ -7,7 +7,11 @@ and n steps solve n dimensions. Elsewhere they differ. g₀ is the last gradient
 
 Cost: about two gradients a step, three extra vectors. It restarts from −g when d is not downhill, or
 when g is far from orthogonal to g₀, which says that conjugacy is lost (Powell, 1977).
-On mini-batches, y comes from the last batch alone. Nocedal and Wright (2006), section 5.2.
+Nocedal and Wright (2006), section 5.2.
+
+On mini-batches, y comes from the last batch alone. Noise then keeps β small, and steps to the minimum of
+each line zigzag across the stiffest direction. Going past that minimum breaks the zigzag, so η starts at
+1.8: on a parabola, any η below 2 still lowers f.
 """
 
 from typing import ClassVar
@@ -18,7 +22,7 @@ from minidl.interfaces import Array, Scalar
 from minidl.optim.base import LearningRate, SearchSpace
 from minidl.optim.descent import LineSearchMethod
 from minidl.optim.line import Point
-from minidl.optim.line_search import LineSearch
+from minidl.optim.line_search import ExactStep, LineSearch, StrongWolfe
 from minidl.optim.settings import choose
 
 
@@ -55,9 +59,9 @@ class ConjugateGradient(LineSearchMethod):
     """`beta` is "fr", "pr", "pr+", "hs" or "dy". See `LineSearchMethod` for the other settings."""
 
     search_space: ClassVar[SearchSpace] = {
-        "lr": (0.05, 1.0),
+        "lr": (0.2, 2.0),
         "max_trials": [2, 4, 20],
-        "batch_size": [64, 128, 256, 512],
+        "batch_size": [32, 64, 128, 256],
     }
     c2 = 0.4  # below ½, which keeps Fletcher-Reeves directions downhill
     powell = 0.2
@@ -74,6 +78,8 @@ class ConjugateGradient(LineSearchMethod):
         super().__init__(line_search, lr, iterations, max_trials)
         choose("beta", beta, BETAS)
         self.beta = beta
+        if isinstance(self.line_search, StrongWolfe | ExactStep):  # the searches that end near the minimum
+            self.first_share = 1.8
         self.d: Array = None
         self.g0: Array = None
         self.y: Array = None

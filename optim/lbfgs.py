@@ -8,7 +8,11 @@ H is γI, updated by each pair in turn. Unrolling those updates gives two loops,
     oldest to newest:   b = ρ yᵀd        d ← d + (a − b) s
 
 Cost: about one gradient a step, and two vectors a pair. A pair without positive curvature is skipped.
-Pairs are kept from batch to batch. Nocedal and Wright (2006), Algorithms 7.4 and 7.5.
+Nocedal and Wright (2006), Algorithms 7.4 and 7.5.
+
+Pairs are kept from batch to batch. A new batch's gradient lies mostly outside them, where H is just γI.
+The γ above reflects the stiffest directions and would crawl there, so mini-batches take γ = sᵀs / sᵀy,
+the inverse of the curvature along s.
 """
 
 import math
@@ -44,10 +48,10 @@ class LBFGS(LineSearchMethod):
     """`memory` is the number of pairs kept. See `LineSearchMethod` for the other settings."""
 
     search_space: ClassVar[SearchSpace] = {
-        "lr": (0.05, 1.0),
+        "lr": (0.2, 1.0),
         "iterations": [1, 2, 4],
         "max_trials": [2, 4, 20],
-        "batch_size": [128, 256, 512, 1024],
+        "batch_size": [64, 128, 256, 512],
     }
 
     def __init__(
@@ -74,7 +78,7 @@ class LBFGS(LineSearchMethod):
         sy, yy = float(s @ y), float(y @ y)
         if 0 < sy < math.inf and 0 < yy < math.inf:
             self.pairs = [*self.pairs, (s, y, 1 / sy)][-self.memory :]
-            self.gamma = sy / yy
+            self.gamma = float(s @ s) / sy if self.mini_batches else sy / yy
 
     def restart(self) -> None:
         self.pairs, self.gamma = [], 1.0

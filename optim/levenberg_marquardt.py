@@ -52,7 +52,7 @@ class LevenbergMarquardt(RelaxedOptimizer):
 
     search_space: ClassVar[SearchSpace] = {
         "lr": (0.1, 1.0),
-        "floor": (0.1, 30.0),
+        "floor": (0.01, 30.0),
         "batch_size": [32, 64, 128],
     }
 

@@ -21,7 +21,7 @@ def relax(w: Array, w_new: Array, eta: float) -> None:
 class RelaxedOptimizer(Optimizer):
     """`lr` is η. By default it is 1 on a fixed function, and on mini-batches falls linearly to 0."""
 
-    first_share: ClassVar[float] = 1.0
+    first_share = 1.0
     """Where the default η starts on mini-batches."""
 
     steady_share: ClassVar[float] = 0.25

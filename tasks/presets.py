@@ -25,7 +25,7 @@ RACE_SECONDS = 5.0
 
 _SMALL = 100_000  # values in the training inputs
 _BUDGETS = ("epochs", "steps", "seconds")
-_BATCH_SIZES = {"cg": 256, "bfgs": 512, "lbfgs": 512, "gauss-newton": 64, "lm": 64, "stochastic-lm": 256}
+_BATCH_SIZES = {"bfgs": 512, "stochastic-lm": 256}
 # These optimizers' own rates are meant for runs far longer than ours.
 _LEARNING_RATES = {"gd": 0.1, "sgd": 0.1, "adam": 0.003, "adamw": 0.003}
 
@@ -65,13 +65,14 @@ def settings_for(
     settings = Settings(**fields | given | merged)
     if dataset and settings.agent:
         raise ValueError(f"agent settings are for games, and {task} is a data set")
-    return with_decay(runner, settings) if "lr" in settings.options else settings
+    return with_decay(runner, settings)
 
 
 def with_decay(runner: Runner, settings: Settings) -> Settings:
     """On mini-batches of a data set, a learning rate falls linearly to 0 unless a schedule is named."""
-    open_to_it = settings.schedule is None and settings.batch_size and runner.dataset(settings.task)
-    if open_to_it and optimizers.takes_a_schedule(runner.factory(settings.optimizer)):
+    open_to_it = "lr" in settings.options and settings.schedule is None and settings.batch_size
+    factory = runner.factory(settings.optimizer)
+    if open_to_it and runner.dataset(settings.task) and optimizers.takes_a_schedule(factory):
         return replace(settings, schedule="linear")
     return settings
 
@@ -95,8 +96,7 @@ def table_1(task: str, optimizer: str, is_game: bool) -> dict[str, Any]:
 
 def _data_defaults(dataset: Dataset, name: str, factory: optimizers.Factory, race: bool) -> dict[str, Any]:
     samples = len(dataset.x_train)
-    family = "cg" if name.startswith("cg-") else name
-    batch_size = min(_BATCH_SIZES.get(family, 64), max(samples // 4, 1))
+    batch_size = min(_BATCH_SIZES.get(name, 64), max(samples // 4, 1))
     fields: dict[str, Any] = {"batch_size": None if name in optim.FULL_BATCH else batch_size}
     if lr := optimizers.first_lr(factory):
         fields["options"] = {"lr": _LEARNING_RATES.get(name, lr) if factory is FACTORIES.get(name) else lr}

@@ -122,8 +122,6 @@ def search(
         for settings, space in spaces:
             if runner.dataset(settings.task):
                 settings = replace(settings, holdout=HOLDOUT, evaluations=1)
-            if "lr" in space:
-                settings = presets.with_decay(runner, settings)
             rng = np.random.default_rng([settings.seed, numbers.start])
             if numbers.start == 0:
                 first = [_clipped(settings, space) if paper else settings]
@@ -131,7 +129,8 @@ def search(
             else:
                 near = _around(tuning.best(settings.task, settings.optimizer).settings, space)
                 variants = [_varied(settings, p) for p in sample(near, len(numbers), rng)]
-            plan |= {f"{folder_of(s, 'trials')}/{n}": s for n, s in zip(numbers, variants)}
+            for n, s in zip(numbers, variants):
+                plan[f"{folder_of(s, 'trials')}/{n}"] = presets.with_decay(runner, s)
         tuning.trials += runner.run_all(plan, out)
     return tuning
 

@@ -66,9 +66,7 @@ def emit_call(builder: Any, address: Any, *arguments: Any) -> None:
 
 read = operation(1, lambda builder, address: builder.load_atomic(word(builder, address), "acquire", 8))
 write = operation(2, emit_write)
-count_down = operation(
-    1, lambda builder, address: builder.atomic_rmw("sub", word(builder, address), I64(1), "acq_rel")
-)
+count_down = operation(2, lambda builder, at, n: builder.atomic_rmw("sub", word(builder, at), n, "acq_rel"))
 call, call_kernel = operation(1, emit_call), operation(5, emit_call)
 stack_slots = operation(1, lambda builder, _: builder.ptrtoint(cgutils.alloca_once(builder, I64, SLOTS), I64))
 
@@ -85,14 +83,15 @@ def run_task(task: int, arrays: int, worker: int) -> None:
 @register_jitable  # type: ignore[untyped-decorator]
 def drain(state: int, worker: int) -> None:
     """Run this thread's tasks, then the others'. A queue is (tasks left, the number after its last task)."""
-    threads = read(state + COUNT)
+    threads, done = read(state + COUNT), 0
     for turn in range(threads):
         queue = state + QUEUES + QUEUE * ((worker + turn) % threads)
         while read(queue) > 0:
-            left = count_down(queue)
+            left = count_down(queue, 1)
             if left > 0:  # the phase cannot end before this task does, so what is read here belongs to it
                 run_task(read(state + TASKS) + 24 * (read(queue + 8) - left), read(state + ARRAYS), worker)
-                count_down(state + UNFINISHED)
+                done += 1
+    count_down(state + UNFINISHED, done)  # once, because all threads fight over this cache line
 
 
 def serve(state: int, worker: int) -> None:
