@@ -24,6 +24,12 @@ from minidl.optim.parallel_search import ParallelWolfe
 from minidl.optim.relaxation import RelaxedOptimizer
 from minidl.optim.settings import choose, count
 
+REACH = 0.03
+"""On mini-batches, the longest move as a share of ‖w‖. Where f is flat, one batch can justify a leap that
+switches every ReLU off for good; on CIFAR-10 that still happens at 0.1."""
+SMALL_WEIGHTS = 10.0
+"""‖w‖² counts as at least this, so that weights can leave zero."""
+
 
 @dataclass(slots=True)
 class SearchStep(Step):
@@ -66,6 +72,10 @@ class LineSearchMethod(RelaxedOptimizer):
         self.decrease = 0.0  # how far f fell in the last search
         self._end: Point | None = None
 
+    @property
+    def searching(self) -> bool:
+        return not isinstance(self.line_search, FixedStep)
+
     @abstractmethod
     def direction(self, here: Point) -> Array: ...
 
@@ -82,7 +92,6 @@ class LineSearchMethod(RelaxedOptimizer):
     @np.errstate(all="ignore")  # an overflow or a 0/0 shows up as a direction or a trial that is refused
     def step(self, objective: Problem, w: Array) -> SearchStep:
         eta = self.next_share(objective)
-        searching = not isinstance(self.line_search, FixedStep)
         here = self._point_at(objective, w)
         record = SearchStep(here.f, accepted=False)
 
@@ -96,7 +105,7 @@ class LineSearchMethod(RelaxedOptimizer):
                 record.valid = record.accepted or line.start.finite
                 break
 
-            alpha = self._search(line) if searching else self.line_search(line, eta)
+            alpha = self._search(line) if self.searching else self.line_search(line, eta)
             record.search = line.trials
             record.trials += len(line.trials) - 1
             if alpha == 0:
@@ -105,11 +114,11 @@ class LineSearchMethod(RelaxedOptimizer):
 
             record.accepted, record.step_size = True, alpha
             self.left, here = (here.w, here.g), line.point(alpha)
-            if searching:
+            if self.searching:
                 self._arrive(here)
 
         if record.accepted:
-            self.move(objective, w, here.w, eta if searching else 1)
+            self.move(objective, w, here.w, self._share(w, here, eta))
         self._end = here
         return record
 
@@ -118,6 +127,13 @@ class LineSearchMethod(RelaxedOptimizer):
         # After a failure, the next search starts below the last trial of this one.
         self.decrease = -line.start.slope * (alpha or line.trials[-1].alpha / 10) / 2
         return alpha
+
+    def _share(self, w: Array, end: Point, eta: float) -> float:
+        if not (self.searching and self.mini_batches):
+            return eta if self.searching else 1.0
+        move = end.w - w
+        ww, moved = end.objective.backend.floats(w @ w, move @ move)
+        return eta * min(1.0, REACH * math.sqrt(max(ww, SMALL_WEIGHTS) / moved)) if moved else eta
 
     def _arrive(self, here: Point) -> None:
         if self.left is not None:

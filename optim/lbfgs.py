@@ -11,7 +11,7 @@ Cost: about one gradient a step, and two vectors a pair. A pair without positive
 Nocedal and Wright (2006), Algorithms 7.4 and 7.5.
 
 Pairs are kept from batch to batch. A new batch's gradient lies mostly outside them, where H is just γI.
-The γ above reflects the stiffest directions and would crawl there, so mini-batches take γ = sᵀs / sᵀy,
+The γ above reflects the stiffest directions and would crawl there, so a search takes γ = sᵀs / sᵀy,
 the inverse of the curvature along s.
 """
 
@@ -78,7 +78,7 @@ class LBFGS(LineSearchMethod):
         sy, yy = float(s @ y), float(y @ y)
         if 0 < sy < math.inf and 0 < yy < math.inf:
             self.pairs = [*self.pairs, (s, y, 1 / sy)][-self.memory :]
-            self.gamma = float(s @ s) / sy if self.mini_batches else sy / yy
+            self.gamma = float(s @ s) / sy if self.mini_batches and self.searching else sy / yy
 
     def restart(self) -> None:
         self.pairs, self.gamma = [], 1.0

@@ -91,8 +91,9 @@ def judge(parts: Mapping[str, Sequence[Result]], speedups: Mapping[str, float]) 
         ),
         Verdict(
             "6. LM cannot use mini-batches",
-            "On mini-batches, LM does not end at a lower training loss than SGD.",
-            on_both(lambda heat: -_lower_loss(heat["lm"], heat["sgd"]), DATA_SETS),
+            "On mini-batches, neither LM nor, where it ran, StochasticLM ends at a lower training loss than "
+            "SGD.",
+            on_both(_no_lm_beats_sgd, DATA_SETS),
         ),
         Verdict(
             "7a. Parallel per-sample gradients would speed up LM",
@@ -165,6 +166,10 @@ def _cg_is_like_sgd(heat: Heat) -> int:
 def _lm_is_slowest(heat: Heat) -> int:
     next_slowest = max(iteration_seconds(heat[name]) for name in ("sgd", "cg", "lbfgs"))
     return -_below(iteration_seconds(heat["lm"]), BY_FAR * next_slowest)
+
+
+def _no_lm_beats_sgd(heat: Heat) -> int:
+    return -max(_lower_loss(heat[name], heat["sgd"]) for name in ("lm", "stochastic-lm") if name in heat)
 
 
 def _lm_grows(results: Sequence[Result]) -> int:

@@ -85,7 +85,7 @@ def table_1(task: str, optimizer: str, is_game: bool) -> dict[str, Any]:
     options = {
         "sgd": {"lr": lr},
         "cg": {"lr": lr, "line_search": "fixed"},
-        "lbfgs": {"lr": 1e-6, "line_search": "fixed", "iterations": iterations, "memory": 100},
+        "lbfgs": {"lr": 1e-6, "line_search": "fixed", "iterations": iterations},
         "lm": {"lr": 1.0, "damping": lr, "floor": 0.0},
     }
     if optimizer not in options:

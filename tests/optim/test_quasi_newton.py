@@ -90,6 +90,15 @@ def test_on_mini_batches_each_pair_comes_from_one_batch():
         np.testing.assert_allclose(y, matrix @ s)
 
 
+@pytest.mark.parametrize(("steps_per_epoch", "length"), [(1, 500), (2, 0.03 * 50)])
+def test_only_on_mini_batches_is_a_leap_cut_short(steps_per_epoch, length):
+    optimizer, x = optim.LBFGS(line_search="exact"), np.array([30.0, 40])
+    optimizer.prepare(10, steps_per_epoch)
+    far = x + np.array([0, 500])
+    optimizer.step(Function(lambda x: (x - far) @ (x - far), lambda x: 2 * (x - far)), x)
+    np.testing.assert_allclose(x, [30, 40 + length])
+
+
 def test_dense_bfgs_on_a_large_network_is_refused_before_any_work():
     model = dl.Sequential(networks.layers("mnist"), backend="numpy")
     objective = dl.Objective(model, dl.CrossEntropy(), np.zeros((1, 1, 28, 28)), [0])
