@@ -91,9 +91,9 @@ def judge(parts: Mapping[str, Sequence[Result]], speedups: Mapping[str, float]) 
         ),
         Verdict(
             "6. LM cannot use mini-batches",
-            "On mini-batches, neither LM nor, where it ran, StochasticLM ends at a lower training loss than "
-            "SGD.",
-            on_both(_no_lm_beats_sgd, DATA_SETS),
+            "On mini-batches, neither LM nor, where it ran, StochasticLM comes within 10% of SGD's training "
+            "accuracy.",
+            on_both(_lm_fails_to_learn, DATA_SETS),
         ),
         Verdict(
             "7a. Parallel per-sample gradients would speed up LM",
@@ -168,8 +168,9 @@ def _lm_is_slowest(heat: Heat) -> int:
     return -_below(iteration_seconds(heat["lm"]), BY_FAR * next_slowest)
 
 
-def _no_lm_beats_sgd(heat: Heat) -> int:
-    return -max(_lower_loss(heat[name], heat["sgd"]) for name in ("lm", "stochastic-lm") if name in heat)
+def _lm_fails_to_learn(heat: Heat) -> int:
+    accuracy = {name: final(run, "train_accuracy") if run.ok else 0.0 for name, run in heat.items()}
+    return _below(max(accuracy["lm"], accuracy.get("stochastic-lm", 0.0)), (1 - ALIKE) * accuracy["sgd"])
 
 
 def _lm_grows(results: Sequence[Result]) -> int:

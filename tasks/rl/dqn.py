@@ -25,6 +25,9 @@ from minidl.tasks.rl.policy import Episodes, q_values
 from minidl.tasks.rl.replay import Batch, ReplayBuffer
 from minidl.validation import require_whole
 
+RUNAWAY = 100
+"""No state is worth more than max |r| / (1 − γ). Q-values this many times that have diverged."""
+
 
 @dataclass(frozen=True)
 class DQNSettings:
@@ -142,7 +145,8 @@ class DQN:
         batch = self.replay.sample(self.rng, self.settings.batch_size)
         future = self.future_values(batch)
         q_value = float(future.sum()) / len(future)
-        if not math.isfinite(q_value):
+        worth = max(self.replay.largest_reward, 1.0) / max(1 - self.settings.gamma, 1e-3)
+        if not abs(q_value) <= RUNAWAY * worth:
             return Update(math.nan, q_value, 0.0)
         objective = self.objective(batch, future)
         start = self.clock()

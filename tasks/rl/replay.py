@@ -42,6 +42,7 @@ class ReplayBuffer:
         self.returns, self.discounts = np.zeros((2, capacity))
         self.actions = np.zeros(capacity, np.int64)
         self.frames_seen = 0
+        self.largest_reward = 0.0  # in size
         self.oldest = self.end = 0  # the transitions on hand are range(oldest, end)
         self.episode_start = 0  # the first transition of the episode under way
         self.current: list[int] = []  # the rows of the present state
@@ -66,6 +67,7 @@ class ReplayBuffer:
         self.states[row], self.actions[row] = self.current, action
         self.returns[row], self.discounts[row] = 0.0, 1.0
         self.end += 1
+        self.largest_reward = max(self.largest_reward, abs(reward))
         for transition in range(max(self.episode_start, self.end - self.n_step), self.end):
             row = transition % self.capacity
             self.returns[row] += self.discounts[row] * reward

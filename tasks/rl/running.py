@@ -128,7 +128,7 @@ def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log) -> Result:
         curves=log.curves,
     )
     if log.diverged:
-        result.message = f"the loss was not finite at step {counters.steps:,}"
+        result.message = f"the Q-values had run away by step {counters.steps:,}"
         return result
 
     model.params = best.params

@@ -102,6 +102,13 @@ def test_a_run_broken_again_and_again_ends_as_an_unbroken_one(task, optimizer, t
     assert {name: a.tobytes() for name, a in arrays.items()} == {n: a.tobytes() for n, a in expected.items()}
 
 
+def test_q_values_that_no_reward_could_explain_have_diverged():
+    model = dl.Sequential(rl.find("cartpole").layers())
+    model.params[-2:] = 2e4  # twice the limit, with rewards of 1 and γ = 0.99
+    result = run(settings_for("cartpole", "adam", steps=200, agent=BRIEF), model)
+    assert (result.status, result.steps) == ("diverged", 0)
+
+
 def test_a_diverging_optimizer_is_a_status():
     result = run(settings_for("cartpole", "sgd", steps=2000, agent=BRIEF, options={"lr": 1e3}))
     assert result.status == "diverged" and result.mean_return is None and result.env_steps < 2000
