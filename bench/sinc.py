@@ -23,7 +23,7 @@ GRIDS = {
         for batch in (256, 1024, 4096, 20_000)
         for rule, scaling in itertools.product(("paper", "gain-ratio"), ("identity", "diagonal"))
     ],
-    "adam": [Recipe("adam", batch, 2000, lr) for batch in (32, 128, 512, 2048) for lr in (0.03, 0.1, 0.3, 1)],
+    "adam": [Recipe("adam", batch, 2000, lr) for batch in (32, 128, 512, 2048) for lr in (0.1, 0.3, 1, 3)],
 }
 
 

@@ -16,6 +16,7 @@ app = typer.Typer(
     help="Race optimizers on small networks. Start with: minidl compare",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # importing Rich would add half to the time of --help
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -46,7 +47,7 @@ def compare(
     dtype: o.Dtype = "float32",
     data_dir: o.DataDir = None,
 ) -> None:
-    """Race optimizers from the same weights; print a table and write a report."""
+    """Race optimizers from the same weights, and write a report."""
     from minidl.tasks import comparison, folders, presets
     from minidl.tasks.runner import Runner
 
@@ -115,7 +116,7 @@ def tune(
     dtype: o.Dtype = "float32",
     data_dir: o.DataDir = None,
 ) -> None:
-    """Search each optimizer's settings with the same budget, on a validation split."""
+    """Search each optimizer's settings on a validation split."""
     from minidl.tasks import folders, presets, tuning_report
     from minidl.tasks.runner import Runner
 
@@ -141,7 +142,7 @@ def reproduce(
     dtype: o.Dtype = "float32",
     data_dir: o.DataDir = None,
 ) -> None:
-    """Repeat the paper's experiments, rerun them tuned, and judge its claims."""
+    """Repeat the paper's experiments, and judge its claims."""
     from dataclasses import replace
 
     from minidl.tasks import folders, paper
@@ -164,7 +165,7 @@ def trace(
     gif: Annotated[bool, Option("--gif", help="Also animate the paths.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")] = None,
 ) -> None:
-    """Draw optimizers at work: paths, line searches, damping and curvature."""
+    """Draw paths, line searches, damping and curvature."""
     from minidl.tasks import folders
     from minidl.tasks.trace import trace
 

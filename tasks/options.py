@@ -16,8 +16,8 @@ OPTIMIZERS = (
 )
 
 
-def _option(panel: str, metavar: str, text: str, *names: str) -> Any:
-    return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return Option(*names, help=text, metavar=metavar, show_default=False)
 
 
 Tasks = Annotated[list[str] | None, Argument(metavar="TASK", help=f"{TASKS}. Default: digits.")]
@@ -29,45 +29,33 @@ Seed = Annotated[
     int, Option(min=0, metavar="N", help="Decides the initial weights and the order of the data.")
 ]
 
-Epochs = Annotated[int | None, _option("Budget of a run", "N", "Passes over the training data.")]
-Steps = Annotated[
-    int | None, _option("Budget of a run", "N", "Optimizer steps; in a game, environment steps.")
-]
-Seconds = Annotated[float | None, _option("Budget of a run", "S", "Training time, without compiling.")]
+Epochs = Annotated[int | None, _option("N", "Passes over the training data.")]
+Steps = Annotated[int | None, _option("N", "Optimizer steps; in a game, environment steps.")]
+Seconds = Annotated[float | None, _option("S", "Training time, without compiling.")]
 
 Preset = Annotated[
     str,
-    Option(
-        metavar="NAME", rich_help_panel="Settings", help="tuned, paper, defaults, or the folder of a tune."
-    ),
+    Option(metavar="NAME", help="tuned, paper, defaults, or the folder of a tune."),
 ]
-Lr = Annotated[float | None, _option("Settings", "X", "The learning rate at the start.")]
+Lr = Annotated[float | None, _option("X", "The learning rate at the start.")]
 Schedule = Annotated[
     str | None,
-    _option("Settings", "NAME", "linear, constant, cosine, exponential, inverse-time, time-based or step."),
+    _option("NAME", "linear, constant, cosine, exponential, inverse-time, time-based or step."),
 ]
-BatchSize = Annotated[str | None, _option("Settings", "N|full", "Samples a step.")]
+BatchSize = Annotated[str | None, _option("N|full", "Samples a step.")]
 Set = Annotated[
     list[str] | None,
-    _option(
-        "Settings", "[OPT.]KEY=VALUE", "Any setting of the optimizers, or of one: lbfgs.memory=5.", "--set"
-    ),
+    _option("[OPT.]KEY=VALUE", "Any setting of the optimizers, or of one: lbfgs.memory=5.", "--set"),
 ]
-Loss = Annotated[str | None, _option("Settings", "NAME", "Descend cross-entropy, mse or hinge.")]
-Agent = Annotated[list[str] | None, _option("Settings", "KEY=VALUE", "A setting of Q-learning: gamma=0.9.")]
-Model = Annotated[str | None, _option("Settings", "FILE.py:NAME", "A function that returns your network.")]
+Loss = Annotated[str | None, _option("NAME", "Descend cross-entropy, mse or hinge.")]
+Agent = Annotated[list[str] | None, _option("KEY=VALUE", "A setting of Q-learning: gamma=0.9.")]
+Model = Annotated[str | None, _option("FILE.py:NAME", "A function that returns your network.")]
 
-Out = Annotated[Path | None, _option("Where it runs", "DIR", "Default: a new folder under runs/.")]
-Resume = Annotated[
-    bool, Option("--resume", rich_help_panel="Where it runs", help="Go on in --out, or in the latest folder.")
-]
-Backend = Annotated[
-    str, Option(metavar="NAME", rich_help_panel="Where it runs", help="numba, numpy or cupy.")
-]
-Dtype = Annotated[str, Option(metavar="NAME", rich_help_panel="Where it runs", help="float32 or float64.")]
-DataDir = Annotated[
-    Path | None, _option("Where it runs", "DIR", "The data sets' folder. Default: $MINIDL_DATA.")
-]
+Out = Annotated[Path | None, _option("DIR", "Default: a new folder under runs/.")]
+Resume = Annotated[bool, Option("--resume", help="Go on in --out, or in the latest folder.")]
+Backend = Annotated[str, Option(metavar="NAME", help="numba, numpy or cupy.")]
+Dtype = Annotated[str, Option(metavar="NAME", help="float32 or float64.")]
+DataDir = Annotated[Path | None, _option("DIR", "The data sets' folder. Default: $MINIDL_DATA.")]
 
 
 def names(text: str | None, default: Sequence[str] = ()) -> list[str]:
