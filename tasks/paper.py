@@ -32,7 +32,7 @@ class Size:
 
 
 FULL = Size(seeds=3, share=1.0, seconds=presets.RACE_SECONDS, cartpole_steps=20_000, flappy_steps=700)
-QUICK = Size(seeds=1, share=0.2, seconds=1.0, cartpole_steps=4_000, flappy_steps=200)
+QUICK = Size(seeds=1, share=0.1, seconds=1.0, cartpole_steps=4_000, flappy_steps=160)
 
 # The figures need losses and Q-values, not returns, so few episodes go to evaluation.
 AGENTS = {
