@@ -15,6 +15,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.extending import intrinsic
+from numba.misc.appdirs import AppDirs
 
 from minidl.kernels.code import I64, Code, Int, Memory, Table
 
@@ -24,6 +25,8 @@ KERNEL_SIGNATURE = types.void(ADDRESS, ADDRESS, types.int64, types.int64)  # arg
 
 # Numba notices edits to one file only, and a kernel is written in several: so all of them go into its name.
 SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+# Not in the package, where pip would leave it behind as a folder that hides a later `pip install -e`.
+CACHE_DIR = AppDirs("numba", appauthor=False).user_cache_dir
 EMITTERS: dict[str, Callable[..., None]] = {}
 COMPILED: list[Any] = []  # the owners of the machine code
 
@@ -45,11 +48,16 @@ CLOCK = Clock()
 
 def cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
     """Compile with the disk cache, or without it where no folder can be written."""
+    config: Any = numba.config
     with CLOCK.running():
+        chosen = config.CACHE_DIR
+        config.CACHE_DIR = chosen or CACHE_DIR
         try:
             return decorator(cache=True)(function)
         except (OSError, RuntimeError):
             return decorator(cache=False)(function)
+        finally:
+            config.CACHE_DIR = chosen
 
 
 @cache
