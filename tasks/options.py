@@ -16,10 +16,6 @@ OPTIMIZERS = (
 )
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return Option(*names, help=text, metavar=metavar, show_default=False)
-
-
 Tasks = Annotated[list[str] | None, Argument(metavar="TASK", help=f"{TASKS}. Default: digits.")]
 Optimizers = Annotated[
     str | None,
@@ -29,33 +25,32 @@ Seed = Annotated[
     int, Option(min=0, metavar="N", help="Decides the initial weights and the order of the data.")
 ]
 
-Epochs = Annotated[int | None, _option("N", "Passes over the training data.")]
-Steps = Annotated[int | None, _option("N", "Optimizer steps; in a game, environment steps.")]
-Seconds = Annotated[float | None, _option("S", "Training time, without compiling.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="Passes over the training data.")]
+Steps = Annotated[int | None, Option(metavar="N", help="Optimizer steps; in a game, environment steps.")]
+Seconds = Annotated[float | None, Option(metavar="S", help="Training time, without compiling.")]
 
-Preset = Annotated[
-    str,
-    Option(metavar="NAME", help="tuned, paper, defaults, or the folder of a tune."),
-]
-Lr = Annotated[float | None, _option("X", "The learning rate at the start.")]
+Preset = Annotated[str, Option(metavar="NAME", help="tuned, paper, defaults, or the folder of a tune.")]
+Lr = Annotated[float | None, Option(metavar="X", help="The learning rate at the start.")]
 Schedule = Annotated[
     str | None,
-    _option("NAME", "linear, constant, cosine, exponential, inverse-time, time-based or step."),
+    Option(metavar="NAME", help="linear, constant, cosine, exponential, inverse-time, time-based or step."),
 ]
-BatchSize = Annotated[str | None, _option("N|full", "Samples a step.")]
+BatchSize = Annotated[str | None, Option(metavar="N|full", help="Samples a step.")]
 Set = Annotated[
     list[str] | None,
-    _option("[OPT.]KEY=VALUE", "Any setting of the optimizers, or of one: lbfgs.memory=5.", "--set"),
+    Option(
+        "--set", metavar="[OPT.]KEY=VALUE", help="Any setting of the optimizers, or of one: lbfgs.memory=5."
+    ),
 ]
-Loss = Annotated[str | None, _option("NAME", "Descend cross-entropy, mse or hinge.")]
-Agent = Annotated[list[str] | None, _option("KEY=VALUE", "A setting of Q-learning: gamma=0.9.")]
-Model = Annotated[str | None, _option("FILE.py:NAME", "A function that returns your network.")]
+Loss = Annotated[str | None, Option(metavar="NAME", help="Descend cross-entropy, mse or hinge.")]
+Agent = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of Q-learning: gamma=0.9.")]
+Model = Annotated[str | None, Option(metavar="FILE.py:NAME", help="A function that returns your network.")]
 
-Out = Annotated[Path | None, _option("DIR", "Default: a new folder under runs/.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")]
 Resume = Annotated[bool, Option("--resume", help="Go on in --out, or in the latest folder.")]
 Backend = Annotated[str, Option(metavar="NAME", help="numba, numpy or cupy.")]
 Dtype = Annotated[str, Option(metavar="NAME", help="float32 or float64.")]
-DataDir = Annotated[Path | None, _option("DIR", "The data sets' folder. Default: $MINIDL_DATA.")]
+DataDir = Annotated[Path | None, Option(metavar="DIR", help="The data sets' folder. Default: $MINIDL_DATA.")]
 
 
 def names(text: str | None, default: Sequence[str] = ()) -> list[str]:

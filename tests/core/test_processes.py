@@ -61,23 +61,25 @@ assert train(0) == serial[0]
     )
 
 
-def test_the_cache_stays_out_of_the_package(tmp_path):
+@pytest.fixture
+def package(tmp_path):
+    """A copy of minidl with nothing cached, which a process in `tmp_path` imports."""
+    ignore = shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(Path(dl.__file__).parent, tmp_path / "minidl", ignore=ignore)
+
+
+def test_the_cache_stays_out_of_the_package(tmp_path, package):
     """pip would leave it behind, and the folder would then hide a later `pip install -e`."""
-    package = tmp_path / "site/minidl"
-    shutil.copytree(Path(dl.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home"))
     script = TRAIN + "train(0); import numba; assert not numba.config.CACHE_DIR"
-    first, second = (python(script, cwd=package.parent, NUMBA_CACHE_DIR="", **folders) for _ in range(2))
+    first, second = (python(script, cwd=tmp_path, NUMBA_CACHE_DIR="", **folders) for _ in range(2))
     assert "compiling kernels" in first.stderr and "compiling kernels" not in second.stderr
     assert not list(package.rglob("*.nbi"))
 
 
-def test_with_nowhere_to_write_it_runs_uncached_and_says_that_it_compiles(tmp_path):
+def test_with_nowhere_to_write_it_runs_uncached_and_says_that_it_compiles(tmp_path, package):
     """A file stands where each cache folder would go, which stops root too."""
-    shutil.copytree(
-        Path(dl.__file__).parent, tmp_path / "minidl", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    blocker = tmp_path / "minidl/kernels/__pycache__"
+    blocker = package / "kernels/__pycache__"
     blocker.touch()
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker / "home"))
     done = python(TRAIN + "train(0); print(dl.__file__)", cwd=tmp_path, **folders)
