@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from minidl.bench import report
-from minidl.bench.suite import Options, Skipped, Table
+from minidl.bench.harness import report
+from minidl.bench.harness.suite import Options, Skipped, Table
 
 # Each suite's function, imported on use, and what it measures.
 SUITES = {
@@ -119,7 +119,7 @@ def _run(name: str, options: Options) -> Table | None:
     module, function = SUITES[name][0].split(".")
     print(f"Running {name}: {SUITES[name][1]}", file=sys.stderr)
     try:
-        table: Table = getattr(importlib.import_module(f"minidl.bench.{module}"), function)(options)
+        table: Table = getattr(importlib.import_module(f"minidl.bench.suites.{module}"), function)(options)
     except Skipped as skipped:
         print(f"Skipped {name}: {skipped}")
         return None
@@ -143,7 +143,7 @@ def _write(
 
 
 def _environment() -> dict[str, str]:
-    from minidl.tasks import environment
+    from minidl.tasks.runs import environment
 
     facts = environment.describe()
     for peer in ("torch", "torch-levenberg-marquardt", "jax", "stable-baselines3"):

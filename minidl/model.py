@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minidl import archive
 from minidl.backends import Backend, get_backend
 from minidl.interfaces import Array, Shape
+from minidl.io import archive
+from minidl.io.saving import describe_layer, rebuild_layers
 from minidl.layers import Layer
 from minidl.memory import require_memory
 from minidl.network import Network
-from minidl.saving import describe_layer, rebuild_layers
 from minidl.stages import split
 from minidl.validation import probe, real_array, require_finite
 

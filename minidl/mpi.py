@@ -23,9 +23,9 @@ from typing import Any
 import numpy as np
 
 from minidl.backends import Backend
-from minidl.gauss_newton import CG_ITERATIONS, MEMORY, GaussNewtonMatrix, total
+from minidl.curvature.gauss_newton import CG_ITERATIONS, MEMORY, GaussNewtonMatrix, total
+from minidl.curvature.jacobian import Block, Jacobian, Outer, Rows
 from minidl.interfaces import Array, Scalar
-from minidl.jacobian import Block, Jacobian, Outer, Rows
 from minidl.objective import Objective
 
 _alone = ContextVar("alone", default=False)

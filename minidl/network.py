@@ -10,8 +10,8 @@ from itertools import accumulate
 from typing import Any
 
 from minidl.backends import Backend
+from minidl.curvature.jacobian import Block, Jacobian
 from minidl.interfaces import Array
-from minidl.jacobian import Block, Jacobian
 from minidl.layers import Layer, Weights
 
 

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from minidl.gauss_newton import CG_ITERATIONS, MEMORY, GaussNewtonMatrix
+from minidl.curvature.gauss_newton import CG_ITERATIONS, MEMORY, GaussNewtonMatrix
 from minidl.interfaces import Array, Scalar
 from minidl.losses import Loss
 from minidl.memory import require_memory

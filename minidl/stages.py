@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from typing import Any, Protocol
 
+from minidl.curvature.jacobian import Block
 from minidl.interfaces import Array, ArrayModule, Shape
-from minidl.jacobian import Block
 from minidl.layers import Layer, Weights
 
 

@@ -1,23 +1,25 @@
 """Optimizers, one method a file. Each is vector algebra over an objective, and knows no layer."""
 
 from minidl.interfaces import Step
-from minidl.optim.adadelta import Adadelta
-from minidl.optim.adagrad import Adagrad
-from minidl.optim.adam import Adam
-from minidl.optim.adamw import AdamW
 from minidl.optim.base import Optimizer
-from minidl.optim.bfgs import BFGS
-from minidl.optim.conjugate_gradient import ConjugateGradient
-from minidl.optim.descent import LineSearchMethod, SearchStep
-from minidl.optim.driver import Iterate, Result, Status
-from minidl.optim.gauss_newton import GaussNewton
-from minidl.optim.lbfgs import LBFGS
-from minidl.optim.levenberg_marquardt import LevenbergMarquardt
-from minidl.optim.line_search import Armijo, ExactStep, FixedStep, StrongWolfe, Trial
-from minidl.optim.minimizers import LeastSquaresResult, least_squares, minimize
+from minidl.optim.first_order.adadelta import Adadelta
+from minidl.optim.first_order.adagrad import Adagrad
+from minidl.optim.first_order.adam import Adam
+from minidl.optim.first_order.adamw import AdamW
+from minidl.optim.first_order.rmsprop import RMSprop
+from minidl.optim.first_order.sgd import SGD
+from minidl.optim.functions.driver import Iterate, Result, Status
+from minidl.optim.functions.minimizers import LeastSquaresResult, least_squares, minimize
+from minidl.optim.gauss_newton.gauss_newton import GaussNewton
+from minidl.optim.gauss_newton.levenberg_marquardt import LevenbergMarquardt
+from minidl.optim.gauss_newton.stochastic_lm import StochasticLM
+from minidl.optim.line_search.bfgs import BFGS
+from minidl.optim.line_search.conjugate_gradient import ConjugateGradient
+from minidl.optim.line_search.descent import LineSearchMethod, SearchStep
+from minidl.optim.line_search.lbfgs import LBFGS
+from minidl.optim.line_search.searches import Armijo, ExactStep, FixedStep, StrongWolfe, Trial
 from minidl.optim.parallel_search import ParallelWolfe
 from minidl.optim.registry import FULL_BATCH, NAMES, SCHEDULES, make
-from minidl.optim.rmsprop import RMSprop
 from minidl.optim.schedules import (
     Cosine,
     Exponential,
@@ -28,8 +30,6 @@ from minidl.optim.schedules import (
     TimeBased,
     Warmup,
 )
-from minidl.optim.sgd import SGD
-from minidl.optim.stochastic_lm import StochasticLM
 
 __all__ = [
     "BFGS", "FULL_BATCH", "LBFGS", "NAMES", "SCHEDULES", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW",

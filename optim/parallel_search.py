@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import cast
 
 from minidl import mpi
-from minidl.optim.line import Line
-from minidl.optim.line_search import Phi, StrongWolfe, Trial, decreases, extrapolate, interpolate
+from minidl.optim.line_search.line import Line
+from minidl.optim.line_search.searches import Phi, StrongWolfe, Trial, decreases, extrapolate, interpolate
 
 
 @dataclass

@@ -6,20 +6,20 @@ from functools import partial
 from typing import Any, TypeVar
 
 from minidl.optim import schedules
-from minidl.optim.adadelta import Adadelta
-from minidl.optim.adagrad import Adagrad
-from minidl.optim.adam import Adam
-from minidl.optim.adamw import AdamW
 from minidl.optim.base import Optimizer
-from minidl.optim.bfgs import BFGS
-from minidl.optim.conjugate_gradient import ConjugateGradient
-from minidl.optim.gauss_newton import GaussNewton
-from minidl.optim.lbfgs import LBFGS
-from minidl.optim.levenberg_marquardt import LevenbergMarquardt
-from minidl.optim.rmsprop import RMSprop
+from minidl.optim.first_order.adadelta import Adadelta
+from minidl.optim.first_order.adagrad import Adagrad
+from minidl.optim.first_order.adam import Adam
+from minidl.optim.first_order.adamw import AdamW
+from minidl.optim.first_order.rmsprop import RMSprop
+from minidl.optim.first_order.sgd import SGD
+from minidl.optim.gauss_newton.gauss_newton import GaussNewton
+from minidl.optim.gauss_newton.levenberg_marquardt import LevenbergMarquardt
+from minidl.optim.gauss_newton.stochastic_lm import StochasticLM
+from minidl.optim.line_search.bfgs import BFGS
+from minidl.optim.line_search.conjugate_gradient import ConjugateGradient
+from minidl.optim.line_search.lbfgs import LBFGS
 from minidl.optim.settings import choose
-from minidl.optim.sgd import SGD
-from minidl.optim.stochastic_lm import StochasticLM
 
 T = TypeVar("T")
 

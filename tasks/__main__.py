@@ -1,3 +1,3 @@
-from minidl.tasks.cli import main
+from minidl.tasks.cli.commands import main
 
 main()

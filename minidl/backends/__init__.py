@@ -15,7 +15,7 @@ def get_backend(name: str) -> Backend:
     if name == "numpy":
         return Backend()
     if name == "numba":
-        from minidl.backends.numba_backend import NumbaBackend
+        from minidl.backends.numba.backend import NumbaBackend
 
         return NumbaBackend()
     if name == "cupy":

@@ -15,8 +15,8 @@ import numpy as np
 from minidl.backends import Backend
 from minidl.checks.probes import norm
 from minidl.checks.report import CheckReport
+from minidl.curvature.jacobian import Jacobian
 from minidl.interfaces import Array
-from minidl.jacobian import Jacobian
 from minidl.layers import Layer
 from minidl.objective import Objective
 from minidl.stages import Stage

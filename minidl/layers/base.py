@@ -17,8 +17,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minidl.curvature.jacobian import Block, Rows
 from minidl.interfaces import Array, ArrayModule, Shape
-from minidl.jacobian import Block, Rows
 
 Weights: TypeAlias = dict[str, Array]
 

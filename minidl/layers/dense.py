@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from minidl.curvature.jacobian import Block, Outer
 from minidl.interfaces import Array, ArrayModule, Shape
-from minidl.jacobian import Block, Outer
 from minidl.layers.base import Layer, Weights, require_sizes, uniform_init
 
 

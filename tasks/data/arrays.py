@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minidl import archive
+from minidl.io import archive
 from minidl.tasks.data import targets
 from minidl.tasks.data.dataset import Dataset, Part, Samples, split
 

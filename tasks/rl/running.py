@@ -12,12 +12,12 @@ import numpy as np
 
 from minidl import Sequential
 from minidl.interfaces import Stepper
-from minidl.tasks.checkpoint import Checkpoint, peak_memory
-from minidl.tasks.results import Curve, Progress, Result, Settings
 from minidl.tasks.rl import games
 from minidl.tasks.rl.dqn import DQN, DQNSettings, Update
 from minidl.tasks.rl.policy import Episodes, evaluate
 from minidl.tasks.rl.presets import preset
+from minidl.tasks.runs.checkpoint import Checkpoint, peak_memory
+from minidl.tasks.runs.results import Curve, Progress, Result, Settings
 
 CURVE_POINTS = 200
 UPDATE_CURVES = ("train_loss", "q_value", "update_seconds")  # in the order of Update's fields

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from minidl.bench import cli, report, steps
-from minidl.bench.suite import Skipped, Table
+from minidl.bench import cli
+from minidl.bench.harness import report
+from minidl.bench.harness.suite import Skipped, Table
+from minidl.bench.suites import steps
 
 NET = """
 import minidl as dl
@@ -113,7 +115,7 @@ def test_a_page_keeps_its_prose_when_a_table_is_refreshed(tmp_path):
 @pytest.mark.parametrize("name", cli.SUITES)
 def test_every_suite_exists_and_has_its_place_in_the_manual(name):
     module, function = cli.SUITES[name][0].split(".")
-    assert callable(getattr(importlib.import_module(f"minidl.bench.{module}"), function))
+    assert callable(getattr(importlib.import_module(f"minidl.bench.suites.{module}"), function))
     assert f"<!-- {name} -->" in (Path(__file__).parents[2] / "docs/benchmarks.md").read_text(
         encoding="utf-8"
     )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import minidl as dl
-from minidl.kernels.program import Program
+from minidl.backends.numba.program import Program
 from tests.core.layers import BatchNorm, Dropout, Gain
 
 LAYERS = [dl.Conv2d(1, 2, 3), dl.ReLU(), dl.MaxPool2d(2), dl.Flatten(), dl.Dense(8, 10)]

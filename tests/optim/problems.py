@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minidl.optim.functions import Function, Residuals
+from minidl.optim.functions.problems import Function, Residuals
 
 START = np.array([-1.2, 1.0])
 

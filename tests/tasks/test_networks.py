@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import minidl as dl
-from minidl.tasks import networks, plugins
+from minidl.tasks import networks
+from minidl.tasks.runs import plugins
 
 
 @pytest.mark.parametrize(

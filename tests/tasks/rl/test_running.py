@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import minidl as dl
-from minidl import archive, optim
+from minidl import optim
+from minidl.io import archive
 from minidl.tasks import rl
-from minidl.tasks.checkpoint import Checkpoint
-from minidl.tasks.results import Settings
 from minidl.tasks.rl.policy import Episodes, evaluate
+from minidl.tasks.runs.checkpoint import Checkpoint
+from minidl.tasks.runs.results import Settings
 
 BRIEF = {"warmup": 40, "buffer": 150, "target_every": 50, "evaluation_episodes": 2, "fresh_episodes": 2}
 

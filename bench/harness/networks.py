@@ -1,0 +1,120 @@
+"""The networks that get timed: the paper's, shapes that nobody tuned for, random ones, and the user's."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+import minidl as dl
+from minidl.interfaces import Shape
+from minidl.tasks import networks
+from minidl.tasks.runs import plugins
+
+Network = tuple[list[dl.Layer], Shape]
+"""Layers, and the shape of one input."""
+
+
+def output_shape(layers: list[dl.Layer], input_shape: Shape) -> Shape:
+    """The shape that these layers give one input."""
+    x = np.zeros((1, *input_shape))
+    for layer in layers:
+        x, _ = layer.forward(np, layer.init(np.random.default_rng(0)), x)
+    return tuple(x.shape[1:])
+
+
+def dense(*widths: int) -> Network:
+    layers: list[dl.Layer] = []
+    for fan_in, fan_out in pairwise(widths):
+        layers += [dl.Dense(fan_in, fan_out), dl.ReLU()]
+    return layers[:-1], widths[:1]
+
+
+def classifier(features: list[dl.Layer], input_shape: Shape, *hidden: int) -> Network:
+    head, _ = dense(math.prod(output_shape(features, input_shape)), *hidden, 10)
+    return [*features, dl.Flatten(), *head], input_shape
+
+
+def convolutional(channels: int, kernel: int, stride: int = 1, padding: int = 0) -> Network:
+    first = dl.Conv2d(3, channels, kernel, stride, padding)
+    second = dl.Conv2d(channels, channels, kernel, stride, padding)
+    return classifier([first, dl.ReLU(), second, dl.ReLU(), dl.MaxPool2d(2)], (3, 24, 24))
+
+
+def random_network(seed: int) -> Network:
+    """One in four is dense; the others have up to three convolutions of any kernel, stride and padding."""
+    rng = np.random.default_rng(seed)
+
+    def draw(low: int, high: int) -> int:
+        return int(rng.integers(low, high + 1))
+
+    if seed % 4 == 3:
+        return dense(*(draw(8, 300) for _ in range(draw(2, 5))), 10)
+    side = draw(12, 36)
+    input_shape = (draw(1, 4), side, side)
+    features: list[dl.Layer] = []
+    for _ in range(draw(1, 3)):
+        channels, side, _ = output_shape(features, input_shape)
+        kernel = draw(1, min(7, side))
+        stride = 2 if draw(1, 4) == 1 else 1
+        features.append(dl.Conv2d(channels, draw(3, 40), kernel, stride, draw(0, kernel // 2)))
+        features.append([dl.ReLU(), dl.ReLU(), dl.Tanh(), dl.Sigmoid()][draw(0, 3)])
+        if output_shape(features, input_shape)[1] >= 4 and draw(0, 2):
+            features.append(dl.MaxPool2d(2) if draw(0, 2) else dl.AvgPool2d(2))
+    return classifier(features, input_shape, draw(16, 128))
+
+
+UNTUNED = {
+    "conv-1x1": lambda: convolutional(24, kernel=1),
+    "conv-3x3-padded": lambda: convolutional(13, kernel=3, padding=1),
+    "conv-3x3-wide": lambda: convolutional(64, kernel=3, padding=1),
+    "conv-5x5-stride-2": lambda: convolutional(27, kernel=5, stride=2, padding=2),
+    "conv-7x7": lambda: convolutional(11, kernel=7),
+    "dense-wide": lambda: dense(784, 2048, 2048, 10),
+    "dense-deep": lambda: dense(*[64] * 16, 10),
+}
+
+
+def network(name: str, input_shape: Shape | None = None) -> Network:
+    """The network of that name: a task's, one of `UNTUNED`, "random-SEED", "dense-4-8-2" or "net.py:make"."""
+    family, *numbers = name.split("-")
+    if ":" in name:
+        layers = plugins.layers(name)
+        return layers, input_shape or _smallest_input(layers)
+    if name in UNTUNED:
+        return UNTUNED[name]()
+    if family == "random" and len(numbers) == 1:
+        return random_network(int(numbers[0]))
+    if family == "dense" and len(numbers) > 1:
+        return dense(*map(int, numbers))
+    return networks.layers(name), networks.INPUT_SHAPES[name]
+
+
+def _smallest_input(layers: list[dl.Layer]) -> Shape:
+    """The vector, or else the smallest square image, that these layers accept."""
+    first = next((layer for layer in layers if isinstance(layer, dl.Dense | dl.Conv2d)), None)
+    if isinstance(first, dl.Dense):
+        return (first.in_features,)
+    if first is not None:
+        model = dl.Sequential(layers, backend="numpy")
+        for side in range(1, 129):
+            try:
+                model(np.zeros((1, first.in_channels, side, side)))
+            except ValueError:
+                continue
+            return first.in_channels, side, side
+    raise ValueError("cannot tell the shape of this model's input: give --input-shape")
+
+
+def gradient_flops(layers: list[dl.Layer], input_shape: Shape) -> int:
+    """The multiplications and additions in one sample's forward and backward pass.
+
+    A layer with weights does three equal products, but the first needs no gradient of its input.
+    """
+    products = []
+    for i, layer in enumerate(layers):
+        if isinstance(layer, dl.Dense | dl.Conv2d):
+            positions = math.prod(output_shape(layers[: i + 1], input_shape)[1:])
+            products.append(2 * positions * int(layer.init(np.random.default_rng(0))["weight"].size))
+    return 3 * sum(products) - sum(products[:1])

@@ -1,0 +1,117 @@
+"""Tables as text, Markdown and plots, and their ratios against an earlier run."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from minidl.bench.harness.suite import Cell, Table
+
+
+def text(cell: Cell) -> str:
+    """Three significant digits, and every digit of a large number."""
+    if cell is None or isinstance(cell, str):
+        return cell or ""
+    if 0 < abs(cell) < 1e-3:
+        return f"{cell:.1e}"
+    return f"{cell:,.0f}" if abs(cell) >= 999.5 else f"{cell:.3g}"
+
+
+def grid(table: Table) -> list[list[str]]:
+    """The headings and then each row, as text, without the empty columns."""
+    filled = {heading for row in table.rows.values() for heading, cell in row.items() if cell is not None}
+    headings = [h for h in dict.fromkeys(h for row in table.rows.values() for h in row) if h in filled]
+    body = [[name, *(text(row.get(heading)) for heading in headings)] for name, row in table.rows.items()]
+    return [["", *headings], *body]
+
+
+def show(table: Table) -> None:
+    import rich.box
+    import rich.console
+    import rich.table
+
+    headings, *body = grid(table)
+    drawn = rich.table.Table(
+        title=table.title, box=rich.box.SIMPLE_HEAD, title_justify="left", pad_edge=False
+    )
+    for i, heading in enumerate(headings):
+        drawn.add_column(heading, justify="right" if i else "left", overflow="fold")
+    for row in body:
+        drawn.add_row(*row)
+    console = rich.console.Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(drawn)
+    if table.note:
+        console.print(table.note + "\n")
+
+
+def markdown(table: Table) -> str:
+    headings, *body = grid(table)
+    rule = ["---", *["---:"] * (len(headings) - 1)]
+    lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in (headings, rule, *body)]
+    return "".join(f"| {line} |\n" for line in lines) + (f"\n{table.note}\n" if table.note else "")
+
+
+def write_page(path: Path, name: str, table: Table) -> None:
+    """Replace what stands between `<!-- name -->` and `<!-- end -->` in a Markdown file, or add a section."""
+    page = path.read_text(encoding="utf-8") if path.exists() else ""
+    block = f"<!-- {name} -->\n{markdown(table)}<!-- end -->"
+    page, found = re.subn(
+        f"<!-- {re.escape(name)} -->.*?<!-- end -->", lambda _: block, page, flags=re.DOTALL
+    )
+    path.write_text(page if found else f"{page}\n## {table.title}\n\n{block}\n", encoding="utf-8")
+
+
+def plot(table: Table, path: Path) -> None:
+    """One line a case, with a dot for each contender, on a log scale. Nothing, if there is no such column."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    from minidl.tasks.reports import style
+
+    series: dict[str, dict[str, float]] = {}
+    for name, row in table.rows.items():
+        case, _, contender = name.partition(": ")
+        if isinstance(value := row.get(table.plot), int | float) and 0 < value < math.inf:
+            series.setdefault(contender, {})[case] = value
+    if not series:
+        return
+    cases = list(dict.fromkeys(case for values in series.values() for case in values))
+    with matplotlib.rc_context(style.RC):
+        figure = Figure(figsize=(8, 1.4 + 0.3 * len(cases)), layout="constrained")
+        axes = figure.subplots()
+        for (contender, values), marker in zip(series.items(), "osD^vP*X"):
+            axes.scatter(
+                list(values.values()), [cases.index(c) for c in values], marker=marker, label=contender
+            )
+        if "speedup" in table.plot:
+            axes.axvline(1, color="grey")
+        axes.set_yticks(range(len(cases)), [style.literal(case) for case in cases])
+        axes.set(title=table.title, xlabel=table.plot, xscale="log", ylim=(len(cases) - 0.5, -0.5))
+        axes.xaxis.set_major_formatter("{x:g}")
+        if any(series):
+            figure.legend(loc="outside lower center", ncols=len(series))
+        figure.savefig(path)
+
+
+def speedups(tables: Mapping[str, Table]) -> dict[str, float]:
+    return {
+        f"{suite}, {name}, {heading}": cell
+        for suite, table in tables.items()
+        for name, row in table.rows.items()
+        for heading, cell in row.items()
+        if "speedup" in heading and isinstance(cell, int | float)
+    }
+
+
+def regressions(now: Mapping[str, Table], earlier: Mapping[str, Table], tolerance: float) -> list[str]:
+    """Each speedup that both runs measured and that fell by more than the tolerance."""
+    new, old = speedups(now), speedups(earlier)
+    shared = [name for name in new if name in old]
+    if not shared:
+        raise ValueError("this run and the baseline have no speedup in common")
+    fallen = [name for name in shared if not new[name] >= (1 - tolerance) * old[name]]
+    return [f"{name} fell from {text(old[name])} to {text(new[name])}" for name in fallen]

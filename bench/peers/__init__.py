@@ -1,0 +1,1 @@
+"""The same cases in minidl and in each peer library."""

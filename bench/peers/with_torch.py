@@ -1,0 +1,157 @@
+"""The cases in PyTorch, with the choices that make it fast."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+import minidl as dl
+from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Trial
+from minidl.bench.harness.suite import Options, Skipped, require
+from minidl.interfaces import Array
+
+THREADS = torch.get_num_threads()
+LAYOUTS = {"channels-last": torch.channels_last, "channels-first": torch.contiguous_format}
+
+
+def choices(case: Case, options: Options) -> dict[str, list[Any]]:
+    """The settings to search, the likeliest first."""
+    search: dict[str, list[Any]] = {}
+    if case.build()[1].ndim == 4:
+        search["layout"] = list(LAYOUTS)
+    if case.job in ("step", "update") and case.optimizer in RULES:
+        accepted = inspect.signature(getattr(torch.optim, RULES[case.optimizer][0])).parameters
+        search["update"] = [*(kind for kind in ("fused", "foreach") if kind in accepted), "loop"]
+    if options.compile and case.job in ("step", "inference") and case.optimizer in RULES:
+        search["compiled"] = [False, True]
+    if options.backends[0] == "cupy":
+        return search | {"device": ["cuda"]}
+    return search | {"threads": sorted({THREADS, max(THREADS // 2, 1), 1}, reverse=True)}
+
+
+def translate(model: dl.Sequential) -> Any:
+    """The same network, with the same weights, as a `torch.nn.Sequential`."""
+    modules = []
+    for layer in model.layers:
+        match layer:
+            case dl.Conv2d(in_channels, out_channels, kernel_size, stride, padding):
+                modules.append(nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding))
+            case dl.Dense(in_features, out_features):
+                modules.append(nn.Linear(in_features, out_features))
+            case dl.MaxPool2d(kernel_size, stride) | dl.AvgPool2d(kernel_size, stride):
+                modules.append(getattr(nn, type(layer).__name__)(kernel_size, stride))
+            case dl.ReLU():  # in place, unless that would overwrite the input or what a backward pass needs
+                modules.append(nn.ReLU(bool(modules) and isinstance(modules[-1], nn.Conv2d | nn.Linear)))
+            case dl.Flatten() | dl.Tanh() | dl.Sigmoid():
+                modules.append(getattr(nn, type(layer).__name__)())
+            case _:
+                raise Skipped(f"no PyTorch twin of {type(layer).__name__}")
+    net = nn.Sequential(*modules).to(getattr(torch, model.params.dtype.name))
+    net.load_state_dict({name: torch.from_numpy(array) for name, array in model.state_dict().items()})
+    return net
+
+
+def make_optimizer(name: str, settings: dict[str, Any], net: Any, update: str) -> Any:
+    kind = {"foreach": False} if update == "loop" else {update: True}
+    return getattr(torch.optim, name)(net.parameters(), **settings, **kind)
+
+
+def flat(tensors: Any) -> Array:
+    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors]).cpu().numpy()
+
+
+def prepare(
+    case: Case,
+    threads: int = THREADS,
+    device: str = "cpu",
+    layout: str = "channels-first",
+    update: str = "loop",
+    compiled: bool = False,
+) -> Trial:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise Skipped("PyTorch sees no GPU")
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False  # true float32, as ours
+    model, x, y = case.build()
+    # L-BFGS, the LM package and vmap view weights as flat vectors, so there only the inputs change layout.
+    flat_weights = case.optimizer in ("lm", "lbfgs") or case.job == "per-sample"
+    net = translate(model).to(device, memory_format=LAYOUTS["channels-first" if flat_weights else layout])
+    forward = torch.compile(net) if compiled else net
+    loss = functional.cross_entropy if y.ndim == 1 else functional.mse_loss
+    synchronize = torch.cuda.synchronize if device == "cuda" else lambda: None
+
+    def inputs() -> Any:
+        return torch.from_numpy(x).to(device, memory_format=LAYOUTS[layout])
+
+    def targets() -> Any:
+        return torch.from_numpy(y).to(device)
+
+    def gradient() -> Any:
+        net.zero_grad()
+        value = loss(forward(inputs()), targets())
+        value.backward()
+        return value
+
+    def change(_: object) -> Array:
+        return flat(net.parameters()) - model.params
+
+    if case.job == "inference":
+        infer = torch.inference_mode()(lambda: forward(inputs()))
+        return Trial(infer, lambda z: z.cpu().numpy(), synchronize)
+
+    if case.job == "per-sample":
+        weights = {name: weight.detach() for name, weight in net.named_parameters()}
+
+        def sample_loss(w: Any, x: Any, y: Any) -> Any:
+            return loss(torch.func.functional_call(net, w, x[None]), y[None])
+
+        per_sample = torch.func.vmap(torch.func.grad(sample_loss), in_dims=(None, 0, 0))
+        return Trial(
+            lambda: per_sample(weights, inputs(), targets()),
+            lambda grads: torch.cat([g.flatten(1) for g in grads.values()], 1).cpu().numpy(),
+            synchronize,
+        )
+
+    if case.optimizer in RULES:
+        optimizer = make_optimizer(*RULES[case.optimizer], net, update)
+        if case.job == "update":
+            gradient()
+            return Trial(optimizer.step, change, synchronize)
+        return Trial(lambda: (gradient(), optimizer.step()), change, synchronize)
+
+    if case.optimizer == "lm":
+        require("torch_levenberg_marquardt")
+        import torch_levenberg_marquardt as tlm
+
+        # It damps JᵀJ/N where we damp 2JᵀJ/(NK).
+        damping = tlm.damping.StandardDampingStrategy(starting_value=LM_DAMPING * y.shape[1] / 2)
+        lm = tlm.training.LevenbergMarquardtModule(
+            net, tlm.loss.MSELoss(), damping, attempts_per_step=1, solve_method="cholesky"
+        )
+        w0 = lm.flat_params.clone()
+
+        def lm_step() -> None:
+            lm.flat_params.copy_(w0)
+            damping.reset()
+            lm.training_step(inputs(), targets())
+
+        return Trial(lm_step, change, synchronize)
+
+    if case.optimizer == "lbfgs":
+        start = {name: weight.clone() for name, weight in net.state_dict().items()}
+        gradient()
+        first_gradient = flat(weight.grad for weight in net.parameters())
+
+        def lbfgs_steps() -> None:
+            net.load_state_dict(start)
+            torch.optim.LBFGS(
+                net.parameters(), max_iter=LBFGS_ITERATIONS, max_eval=1000, line_search_fn="strong_wolfe"
+            ).step(gradient)
+
+        return Trial(lbfgs_steps, lambda _: first_gradient, synchronize, iterations=LBFGS_ITERATIONS)
+
+    raise Skipped(f"PyTorch has no {case.optimizer}")

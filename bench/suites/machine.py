@@ -1,0 +1,66 @@
+"""Suites that change the machine under the kernels: an older CPU, or a busy one."""
+
+from __future__ import annotations
+
+import os
+import platform
+import subprocess
+import sys
+
+from minidl.bench.harness.case import Case
+from minidl.bench.harness.process import isolated
+from minidl.bench.harness.suite import Options, Row, Skipped, Table
+from minidl.bench.harness.timing import Timing, chosen, disagreement, gflops, measure, peak_gflops, references
+
+CASES = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64)]
+
+# Numba keeps the host's features unless they are named too. OpenBLAS is held to the same instructions.
+TARGETS = {
+    "native": {},
+    "AVX2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "OPENBLAS_CORETYPE": "Haswell"},
+    "generic": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "OPENBLAS_CORETYPE": "Nehalem"},
+}
+
+
+def cpus(options: Options) -> Table:
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        raise Skipped("the targets are x86 ones")
+    cases = chosen(CASES, options)
+    reference = references(cases, options)
+    rows: dict[str, Row] = {}
+    for target, env in TARGETS.items():
+        peak = isolated(peak_gflops, "numpy", "float32", env=env)
+        for case, answer, timing in zip(cases, reference, measure("numba", cases, options, env)):
+            assert isinstance(timing, Timing)
+            rate = gflops(case, timing)
+            rows[f"{case}: {target}"] = {
+                "ms": timing.milliseconds,
+                "GFLOP/s": rate,
+                "peak GFLOP/s": peak,
+                "% of peak": rate and 100 * rate / peak,
+                "error": disagreement(case, target, timing, answer),
+            }
+    return Table("Other CPUs", rows, "Each target has its own peak.", plot="% of peak")
+
+
+def busy(options: Options) -> Table:
+    cases = chosen([*CASES, Case("cartpole", 32), Case("mnist-small", 64, "lm")], options)
+    contenders = ["numba", *["PyTorch"] * options.peers]
+    idle = {contender: measure(contender, cases, options) for contender in contenders}
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"  # it cannot outlive us
+    with subprocess.Popen([sys.executable, "-c", spin]) as spinner:
+        try:
+            crowded = {contender: measure(contender, cases, options) for contender in contenders}
+        finally:
+            spinner.kill()
+    rows: dict[str, Row] = {}
+    for contender in contenders:
+        for case, alone, beside in zip(cases, idle[contender], crowded[contender]):
+            if isinstance(alone, Timing) and isinstance(beside, Timing):
+                rows[f"{case}: {contender}"] = {
+                    "idle ms": alone.mean_milliseconds,
+                    "busy ms": beside.mean_milliseconds,
+                    "slowdown": beside.mean_milliseconds / alone.mean_milliseconds,
+                    "settings when busy": beside.describe_settings(),
+                }
+    return Table("One core busy", rows, "These times are means, so every stall counts.", plot="slowdown")

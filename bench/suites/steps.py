@@ -1,0 +1,90 @@
+"""Suites that time one step, update or pass, against the peers."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections.abc import Sequence
+
+from minidl.bench.harness.case import RULES, Case
+from minidl.bench.harness.networks import UNTUNED
+from minidl.bench.harness.suite import Options, Row, Table
+from minidl.bench.harness.timing import Timing, chosen, disagreement, gflops, measure, references
+
+PAPER = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64), Case("flappy", 32)]
+PAPER += [Case("cartpole", 32)]
+
+
+def sgd(options: Options) -> Table:
+    return Table("An SGD step", versus(PAPER, options, others=["JAX", "numpy"]))
+
+
+def lm(options: Options) -> Table:
+    sizes = {"mnist": 64, "cifar10": 128, "flappy": 32, "sinc": 1000}
+    rows: dict[str, Row] = {}
+    for name, batch in sizes.items():  # one process each, for the sake of the peak memory
+        rows |= versus([Case(name, batch, "lm")], options, memory=True)
+    return Table("An exact LM step", rows, "The peer is torch-levenberg-marquardt, with Cholesky.")
+
+
+def lbfgs(options: Options) -> Table:
+    cases = [Case("mnist", 256, "lbfgs"), Case("mnist-small", 1000, "lbfgs"), Case("cifar10", 1000, "lbfgs")]
+    return Table("An L-BFGS iteration", versus(cases, options))
+
+
+def per_sample(options: Options) -> Table:
+    sizes = {"cifar10": 128, "mnist": 64, "mnist-small": 64, "flappy": 32, "cartpole": 32}
+    cases = [Case(name, batch, job="per-sample") for name, batch in sizes.items()]
+    return Table("Per-sample gradients", versus(cases, options))
+
+
+def random(options: Options) -> Table:
+    batches = itertools.cycle([32, 50, 64, 100, 128, 24, 200])
+    rows = versus([Case(f"random-{seed}", batch) for seed, batch in zip(range(20), batches)], options)
+    speedups = [row["speedup"] for row in rows.values() if isinstance(row["speedup"], float)]
+    if speedups:
+        rows["geometric mean"] = {"speedup": statistics.geometric_mean(speedups)}
+        rows["lowest"] = {"speedup": min(speedups)}
+    return Table("Random networks", rows)
+
+
+def shapes(options: Options) -> Table:
+    cases = [Case(name, 100) for name in UNTUNED]
+    cases += [Case(name, batch) for name in ("cifar10", "dense-deep") for batch in (1, 7, 100, 4096)]
+    cases += [Case("mnist", 1), Case("mnist", 7), Case("dense-wide", 1), Case("dense-wide", 7)]
+    cases += [Case(name, 100, dtype="float64") for name in ("cifar10", "mnist", "dense-wide")]
+    cases += [Case(name, 1, job="inference") for name in ("cifar10", "mnist", "flappy", "cartpole")]
+    cases += [Case(name, 1000, job="inference") for name in ("cifar10", "mnist")]
+    return Table("Other shapes", versus(list(dict.fromkeys(cases)), options))
+
+
+def updates(options: Options) -> Table:
+    cases = [Case("dense-9999-1000", 4, name, job="update") for name in RULES]
+    return Table("An update of 10 million parameters", versus(cases, options))
+
+
+def versus(
+    cases: Sequence[Case], options: Options, others: Sequence[str] = (), memory: bool = False
+) -> dict[str, Row]:
+    """One row a case: our time beside PyTorch's, once both have agreed with the numpy backend."""
+    cases, ours = chosen(cases, options), options.backends[0]
+    contenders = [ours, "PyTorch", *others] if options.peers else [ours]
+    reference = references(cases, options)
+    timings = {contender: measure(contender, cases, options) for contender in contenders}
+    rows: dict[str, Row] = {}
+    for i, case in enumerate(cases):
+        results = {contender: timings[contender][i] for contender in contenders}
+        timed = {contender: result for contender, result in results.items() if isinstance(result, Timing)}
+        errors = [disagreement(case, contender, timed[contender], reference[i]) for contender in timed]
+        row: Row = {
+            f"{name} ms": timed[name].milliseconds if name in timed else "skipped" for name in results
+        }
+        we, peer = timed.get(ours), timed.get("PyTorch")
+        row["speedup"] = peer.milliseconds / we.milliseconds if we and peer else None
+        row["GFLOP/s"] = gflops(case, we) if we else None
+        if memory:
+            row |= {f"{name} MB": timing.megabytes for name, timing in timed.items()}
+        row["error"] = max(errors, default=None)
+        row["PyTorch's settings"] = peer.describe_settings() if peer else None
+        rows[str(case)] = row
+    return rows

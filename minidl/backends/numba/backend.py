@@ -1,0 +1,136 @@
+"""The `numba` backend: the reference's primitives, handed to `minidl.kernels` where that pays."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import groupby
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from minidl.backends.numba import matrices, recycling
+from minidl.backends.numba.compiler import CLOCK
+from minidl.backends.numba.fused import FusedStage, fusable
+from minidl.backends.numba.pool import SLOTS
+from minidl.backends.reference import Backend
+from minidl.interfaces import Array, Shape
+from minidl.layers import Layer
+from minidl.stages import Stage
+
+SMALL = 4096
+"""On arrays below this size, a call to NumPy is over before a kernel has started."""
+REALS = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def suits_kernels(a: Array, least: int = SMALL) -> bool:
+    return isinstance(a, np.ndarray) and a.size >= least and a.dtype in REALS and a.flags.c_contiguous
+
+
+def strides(a: Array) -> Shape:
+    return tuple(stride // a.itemsize for stride in a.strides)
+
+
+@cache
+def blas() -> Any:
+    with CLOCK.running():
+        import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
+
+        return ThreadpoolController().select(user_api="blas")
+
+
+class NumbaBackend(Backend):
+    name = "numba"
+    chunk_activations = 24_000_000
+
+    def __init__(self) -> None:
+        self.limiting_blas = threading.Lock()
+
+    @property
+    def compile_seconds(self) -> float:
+        return CLOCK.seconds
+
+    def stages(self, layers: Sequence[tuple[Layer, dict[str, Array]]]) -> list[Stage]:
+        stages: list[Stage] = []
+        for fuse, group in groupby(layers, lambda pair: fusable(pair[0])):
+            run = list(group)
+            size = sum(a.size for _, weights in run for a in weights.values())
+            stages += [FusedStage([layer for layer, _ in run], size)] if fuse else super().stages(run)
+        return stages
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        return recycling.empty(shape, dtype)
+
+    def release(self) -> None:
+        recycling.SPARE.clear()
+
+    def take(self, a: Array, rows: Array) -> Array:
+        width, rows = a[:1].size, np.asarray(rows)
+        large = rows.dtype == np.int64 and rows.ndim == 1 and len(rows) * width >= 16 * SMALL
+        if not (large and suits_kernels(a) and rows.min() >= 0 and rows.max() < len(a)):
+            return a[rows]
+        out = self.empty((len(rows), *a.shape[1:]), a.dtype)
+        matrices.take_rows(len(rows), width, a.itemsize)(out, a, np.ascontiguousarray(rows))
+        return out
+
+    def all_finite(self, a: Array) -> bool:
+        if not suits_kernels(a):
+            return super().all_finite(a)
+        found = np.zeros(1, a.dtype)
+        matrices.find_non_finite(a.size, a.itemsize)(a, found)
+        return not found[0]
+
+    def apply(self, update: Callable[..., None], *arguments: Any) -> None:
+        w = arguments[0]
+        if suits_kernels(w) and isinstance(update, FunctionType) and not update.__closure__:
+            arrays = [a for a in arguments if suits_kernels(a) and (a.shape, a.dtype) == (w.shape, w.dtype)]
+            scalars = arguments[len(arrays) :]
+            plain = all(isinstance(s, int | float | np.floating) for s in scalars)
+            if plain and all(a.flags.writeable for a in arrays) and len(arrays) < SLOTS - 1:
+                program = matrices.update(update, w.size, len(arrays), len(scalars), w.itemsize)
+                if program:
+                    return program(*arrays, np.array(scalars, np.float64))
+        update(*arguments)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:  # type: ignore[override]
+        """BLAS on one thread, because its idle workers spin and would fight ours for the cores."""
+        if not self.limiting_blas.acquire(blocking=False):
+            yield
+            return
+        try:
+            with blas().limit(limits=1):
+                yield
+        finally:
+            self.limiting_blas.release()
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        if a.size * b.shape[1] < 16 * SMALL or a.dtype != b.dtype or b.itemsize not in b.strides:
+            return np.matmul(a, b, out=out)
+        c = self.empty((len(a), b.shape[1]), a.dtype) if out is None else out
+        matrices.matmul(*a.shape, b.shape[1], strides(a), strides(b), a.itemsize)(c, a, b)
+        return c
+
+    def gram(self, a: Array) -> Array:
+        if a.size * len(a) < 16 * SMALL or a.itemsize not in a.strides:
+            return a @ a.T
+        c = self.empty((len(a), len(a)), a.dtype)
+        c[...] = 0
+        matrices.matmul(*a.shape, len(a), strides(a), None, a.itemsize)(c, a, a)
+        return c
+
+    def outer_rows(self, u: Array, v: Array, out: Array) -> None:
+        if out.size < 16 * SMALL or v.shape[1] < 8 or any(a.strides[-1] != out.itemsize for a in (u, v, out)):
+            return super().outer_rows(u, v, out)
+        row_strides = strides(out)[0], *strides(u)[:2], strides(v)[0]
+        matrices.outer_rows(*u.shape, v.shape[1], row_strides, out.itemsize)(out, u, v)
+
+    def cholesky_solve(self, a: Array, b: Array) -> Array | None:
+        if a.size < SMALL:
+            return super().cholesky_solve(a, b)
+        with self.training():
+            return super().cholesky_solve(a, b)

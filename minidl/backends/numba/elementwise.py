@@ -1,0 +1,103 @@
+"""Elementwise kernels: any in-place function in array notation, fused into one pass over memory.
+
+The function is simply called on vectors that emit code. That is how an optimizer's update, written once for
+NumPy, runs here; the activations below go the same way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from minidl.backends.numba.code import F64, Code, Memory, Real, Table
+from minidl.backends.numba.program import Buffer, Call, spans
+
+
+def fused(code: Code, places: Table, *arrays: Memory, function: Callable[..., None], scalars: int) -> None:
+    """With `scalars`, the last array holds that many float64 numbers for the function's last arguments."""
+    numbers = []
+    if scalars:
+        *vectors, source = arrays
+        arrays = tuple(vectors)
+        numbers = [
+            code.builder.load(code.builder.gep(source.pointer(F64), [code.int(i).ir])) for i in range(scalars)
+        ]
+    for offset, count in places.vectors():
+        loaded = [(array + offset).load(count).ir for array in arrays]
+        values = [Real(code, raw) for raw in loaded + numbers]
+        function(*values)
+        for array, before, after in zip(arrays, loaded, values):
+            if after.ir is not before:
+                (array + offset).store(after, count)
+
+
+def apply(function: Callable[..., None], size: int, *buffers: Buffer, scalars: int = 0) -> Call:
+    cost = size * len(buffers) // (1 if function in (tanh, sigmoid) else 4)
+    return Call(fused, (spans(size), *buffers), {"function": function, "scalars": scalars}, cost)
+
+
+def find_non_finite(code: Code, places: Table, x: Memory, found: Memory) -> None:
+    """Set found[0] to 1 if x holds a NaN or an infinity, since only those survive a product with zero."""
+    total = code.variable(0)
+    for offset, count in places.vectors():
+        total.value = code.math("fmuladd", (x + offset).load(count), 0, total.value)
+    lanes = code.builder.bitcast(total.value.is_nan(), ir.IntType(code.lanes))
+    with code.builder.if_then(code.builder.icmp_unsigned("!=", lanes, lanes.type(0))):
+        found.store(1, code.int(1))
+
+
+def expm1(x: Any) -> Any:
+    """eˣ − 1 = 2ᵏ(eʳ − 1) + (2ᵏ − 1), with k = round(x / log 2) and a Taylor series for the small rest r."""
+    code, builder = x.code, x.code.builder
+    bits, fraction, terms = (32, 23, 7) if code.itemsize == 4 else (64, 52, 13)
+    x = np.minimum(np.maximum(x, -80), 80)
+    # Adding this leaves k, as an exponent, in the low bits.
+    rounder = 1.5 * 2.0**fraction + 2 ** (bits - fraction - 2) - 1
+    shifted = x * (1 / math.log(2)) + rounder
+    k = shifted - rounder
+    r = code.math("fmuladd", k, 2.1219444005469058277e-4, code.math("fmuladd", k, -0.693359375, x))
+    series: Any = 1 / math.factorial(terms)
+    for n in range(terms - 1, 0, -1):
+        series = code.math("fmuladd", series, r, 1 / math.factorial(n))
+    integers = builder.bitcast(shifted.ir, ir.VectorType(ir.IntType(bits), code.lanes))
+    power = Real(
+        code, builder.bitcast(builder.shl(integers, code.splat(ir.IntType(bits)(fraction))), code.vector)
+    )
+    return code.math("fmuladd", power, series * r, power - 1)
+
+
+def zero(y: Any) -> None:
+    y[...] = 0
+
+
+def copy(y: Any, x: Any) -> None:
+    y[...] = x
+
+
+def relu(y: Any, x: Any) -> None:
+    y[...] = np.maximum(x, 0)
+
+
+def relu_slope(d: Any, y: Any) -> None:
+    d[...] = d.code.where(y > 0, d, 0)
+
+
+def tanh(y: Any, x: Any) -> None:
+    e = expm1(2 * x)
+    y[...] = e / (e + 2)
+
+
+def tanh_slope(d: Any, y: Any) -> None:
+    d *= 1 - y * y
+
+
+def sigmoid(y: Any, x: Any) -> None:
+    y[...] = 1 / (2 + expm1(-x))
+
+
+def sigmoid_slope(d: Any, y: Any) -> None:
+    d *= y * (1 - y)

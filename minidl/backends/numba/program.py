@@ -1,0 +1,234 @@
+"""A program: kernel calls, planned once for given shapes and then run any number of times."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from minidl.backends.numba.code import LINE
+from minidl.backends.numba.compiler import address
+from minidl.backends.numba.pool import SLOTS, THREADS, get_pool
+from minidl.interfaces import Array
+
+SCRATCH, KEPT = 0, 1
+"""The first two arrays of a program: its temporaries, and what a forward pass keeps for the backward one."""
+WORTH_A_THREAD = 50_000
+"""Vector operations. Less than this is done before another thread could help."""
+
+
+@dataclass(eq=False)
+class Area:
+    """Part of one of a program's arrays, measured in reals."""
+
+    slot: int
+    start: int = 0
+    size: int = 0
+    tile_stride: int = 0
+    worker_stride: int = 0
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A kernel's argument: a place in an area."""
+
+    area: Area
+    offset: int = 0
+
+    def __add__(self, offset: int) -> Buffer:
+        return Buffer(self.area, self.offset + offset)
+
+    @property
+    def stride(self) -> int:
+        return self.area.tile_stride
+
+
+def argument(slot: int, tile_stride: int = 0) -> Buffer:
+    """The start of an array that the program is given."""
+    return Buffer(Area(slot, tile_stride=tile_stride))
+
+
+class Arena:
+    """Lays areas side by side, with a line between them: against cache conflicts, and for tests to guard."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes, self.size = lanes, lanes
+        self.areas: list[tuple[Area, int]] = []
+
+    def area(self, slot: int, size: int) -> Area:
+        return Area(slot, size=size, tile_stride=size + -size % self.lanes + self.lanes)
+
+    def place(self, area: Area, copies: int) -> Buffer:
+        area.start = self.size
+        self.size += copies * max(area.tile_stride, area.worker_stride)
+        self.areas.append((area, copies))
+        return Buffer(area)
+
+    def allocate(self) -> Array:
+        """Bytes for all the areas, starting on a cache line."""
+        raw = np.empty(self.size * LINE // self.lanes + LINE, np.uint8)
+        return raw[-raw.ctypes.data % LINE :]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a kernel. The rows of its first argument, a table, are independent pieces of work."""
+
+    kernel: Callable[..., None]
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    cost: int
+    """Roughly, in vector operations."""
+
+    def split(self, parts: int) -> list[Call]:
+        work = self.arguments[0]
+        pieces = np.array_split(work, max(1, min(parts, len(work), 8 * self.cost // WORTH_A_THREAD)))
+        return [self.part(piece, len(pieces)) for piece in pieces]
+
+    def part(self, work: Array, parts: int) -> Call:
+        return replace(self, arguments=(work, *self.arguments[1:]), cost=self.cost // parts)
+
+
+Task = tuple[Sequence[Call], int]
+"""Calls that one thread makes in order, and the tile that they work on."""
+
+
+class Scratch(threading.local):
+    array: Array = np.empty(0, np.uint8)
+
+
+THREAD = Scratch()
+
+
+class Program:
+    def __init__(self, itemsize: int, tiles: int = 1) -> None:
+        self.itemsize, self.lanes, self.tiles = itemsize, LINE // itemsize, tiles
+        self.phases: list[list[Task]] = []
+        self.scratch = Arena(self.lanes)
+        self.temporaries: list[Area] = []
+        self.trip: list[Call] | None = None
+        # With tiles enough for all, each thread takes a tile through many layers while it is in its cache.
+        # Otherwise the threads share each layer of each tile.
+        self.parts = 1 if tiles % THREADS == 0 or tiles >= 3 * THREADS else THREADS
+
+    def temporary(self, size: int) -> Buffer:
+        """Room for `size` reals for each tile."""
+        self.temporaries.append(self.scratch.area(SCRATCH, size))
+        return Buffer(self.temporaries[-1])
+
+    def shared(self, size: int) -> Buffer:
+        """Room for `size` reals, once."""
+        return self.scratch.place(self.scratch.area(SCRATCH, size), 1)
+
+    def each_tile(self, *calls: Call, divisible: bool = True) -> None:
+        """Make these independent calls for every tile, after all that came before."""
+        if self.parts > 1:
+            pieces = [piece for call in calls for piece in call.split(self.parts if divisible else 1)]
+            self.phases.append([([piece], tile) for tile in range(self.tiles) for piece in pieces])
+        elif self.trip is None:
+            self.trip = trip = list(calls)
+            self.phases.append([(trip, tile) for tile in range(self.tiles)])
+        else:
+            self.trip += calls
+
+    def once(self, *calls: Call) -> None:
+        """Make these independent calls once, after all that came before."""
+        pieces = [call.split(4 * THREADS) for call in calls]
+        by_place = sorted(
+            ((i + 0.5) / len(p), j, piece) for j, p in enumerate(pieces) for i, piece in enumerate(p)
+        )
+        self.in_parallel([[piece] for *_, piece in by_place])
+
+    def in_turn(self, calls: Sequence[Call]) -> None:
+        """Calls that add to the same results, piece for piece: a thread takes its pieces through them all."""
+        pieces = replace(calls[0], cost=sum(call.cost for call in calls)).split(2 * THREADS)
+        self.in_parallel([[call.part(piece.arguments[0], len(pieces)) for call in calls] for piece in pieces])
+
+    def in_parallel(self, sequences: Sequence[Sequence[Call]]) -> None:
+        self.trip = None
+        self.phases.append([(calls, 0) for calls in sequences])
+
+    def finish(self) -> Program:
+        self.place_temporaries()
+        self.tables: list[Array] = []
+        words: list[int] = []
+        spans: dict[int, tuple[int, int]] = {}
+        for calls, _ in (tasks := [task for phase in self.phases for task in phase]):
+            if id(calls) not in spans:
+                start = len(words)
+                for call in calls:
+                    words += self.encode(call)
+                spans[id(calls)] = 8 * start, 8 * len(words)
+        base = self.pin(words)
+        rows = [(base + spans[id(calls)][0], base + spans[id(calls)][1], tile) for calls, tile in tasks]
+        self.address = self.pin([self.pin(rows), len(self.phases), *np.cumsum([len(p) for p in self.phases])])
+        self.parallel = (
+            THREADS > 1 and sum(call.cost for calls, _ in tasks for call in calls) > WORTH_A_THREAD
+        )
+        self.bytes = self.scratch.size * self.itemsize
+        return self
+
+    def place_temporaries(self) -> None:
+        """What lives only during one tile's trip needs a copy for each thread, not for each tile."""
+        users: dict[Area, set[int]] = {area: set() for area in self.temporaries}
+        for number, phase in enumerate(self.phases):
+            for calls in {id(calls): calls for calls, _ in phase}.values():
+                for buffer in (a for call in calls for a in call.arguments if isinstance(a, Buffer)):
+                    users.get(buffer.area, set()).add(number)
+        for area, phases in users.items():
+            private = self.parts == 1 and len(phases) == 1
+            if private:
+                area.worker_stride, area.tile_stride = area.tile_stride, 0
+            self.scratch.place(area, THREADS if private else self.tiles)
+
+    def pin(self, table: Any) -> int:
+        self.tables.append(np.ascontiguousarray(table, np.int64))
+        return int(self.tables[-1].ctypes.data)
+
+    def encode(self, call: Call) -> list[int]:
+        """The words that `compiler.emit` reads back."""
+        words: list[int] = []
+        kinds: list[str | int] = []
+        for value in call.arguments:
+            if isinstance(value, Buffer):
+                area = value.area
+                in_reals = area.start + value.offset, area.tile_stride, area.worker_stride
+                words += [area.slot, *(self.itemsize * n for n in in_reals)]
+                kinds.append("buffer")
+            elif isinstance(value, np.ndarray):
+                words += [self.pin(value), len(value)]
+                kinds.append(value.shape[1] if value.ndim == 2 else 1)
+            else:
+                words.append(value)
+                kinds.append("int")
+        kernel = address(call.kernel, tuple(call.options.items()), tuple(kinds), self.itemsize)
+        return [kernel, 8 * (len(words) + 2), *words]
+
+    def __call__(self, *arrays: Array) -> None:
+        """Run it. The arrays fill the slots from 1 up, and are trusted to be as the plan assumed."""
+        if len(THREAD.array) < self.bytes:
+            THREAD.array = self.scratch.allocate()
+        scratch = (THREAD.array,)
+        get_pool()(self.address, scratch + arrays + scratch * (SLOTS - 1 - len(arrays)), self.parallel)
+
+
+def offsets(*axes: tuple[int, int]) -> Array:
+    """The offset of each point of a grid, in reading order, from (count, stride) for each axis."""
+    result = np.zeros(1, np.int64)
+    for count, stride in axes:
+        result = (result[:, None] + stride * np.arange(count)).ravel()
+    return result
+
+
+def pairs(*columns: Any) -> Array:
+    """A table with these columns; a number stands for a constant one."""
+    return np.stack(np.broadcast_arrays(*columns), axis=1)
+
+
+def spans(size: int, length: int = 1024) -> Array:
+    """range(size) as rows of (start, stop); no more than a few hundred."""
+    starts = np.arange(0, size, length * (1 + size // (256 * length)))
+    return pairs(starts, np.append(starts[1:], size))

@@ -1,0 +1,1 @@
+"""Second-order information about a network's objective: its Jacobian, its curvature and linear solvers."""

@@ -1,0 +1,1 @@
+"""Models and checkpoints as `.npz` files, with no pickles."""

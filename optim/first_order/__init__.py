@@ -1,0 +1,1 @@
+"""Methods that use one gradient per step, and a learning rate."""

@@ -1,0 +1,1 @@
+"""`minimize` and `least_squares`: the optimizers on plain Python functions."""

@@ -1,0 +1,1 @@
+"""Methods for sums of squares, which take their curvature from the Jacobian."""

@@ -1,0 +1,236 @@
+"""The `minidl` command. Each subcommand imports what it needs when it runs, so that help is instant."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from minidl.tasks.cli import options as o
+from minidl.tasks.runs import ranks
+
+app = typer.Typer(
+    help="Race optimizers on small networks. Start with: minidl compare",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # importing Rich would add half to the time of --help
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+def compare(
+    tasks: o.Tasks = None,
+    optimizers: o.Optimizers = None,
+    seeds: Annotated[int, Option(min=1, metavar="N", help="Runs of each optimizer.")] = 3,
+    target: Annotated[
+        float | None, Option(metavar="X", help="Time the way to this accuracy (0 to 1), loss or return.")
+    ] = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    seconds: o.Seconds = None,
+    preset: o.Preset = "tuned",
+    lr: o.Lr = None,
+    schedule: o.Schedule = None,
+    batch_size: o.BatchSize = None,
+    set_: o.Set = None,
+    loss: o.Loss = None,
+    agent: o.Agent = None,
+    model: o.Model = None,
+    out: o.Out = None,
+    resume: o.Resume = False,
+    backend: o.Backend = "numba",
+    dtype: o.Dtype = "float32",
+    data_dir: o.DataDir = None,
+) -> None:
+    """Race optimizers from the same weights, and write a report."""
+    from minidl.tasks.experiments import comparison
+    from minidl.tasks.runs import folders, presets
+    from minidl.tasks.runs.runner import Runner
+
+    runner = Runner(data_dir)
+    names = o.names(optimizers, presets.PAPER_FIELD if preset == "paper" else presets.FIELD)
+    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
+    given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype}
+    given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
+    entrants = presets.entrants(runner, tasks, o.optimizer_options(names, lr, set_), preset, given)
+    comparison.race(runner, entrants, seeds, target, folders.choose("compare", out, resume))
+
+
+@app.command()
+def train(
+    task: Annotated[str, Argument(metavar="TASK", help=f"{o.TASKS}.")],
+    optimizer: Annotated[str, Option(metavar="NAME", help=f"{o.OPTIMIZERS}.")] = "adam",
+    seed: o.Seed = 0,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    seconds: o.Seconds = None,
+    preset: o.Preset = "defaults",
+    lr: o.Lr = None,
+    schedule: o.Schedule = None,
+    batch_size: o.BatchSize = None,
+    set_: o.Set = None,
+    loss: o.Loss = None,
+    agent: o.Agent = None,
+    model: o.Model = None,
+    out: o.Out = None,
+    resume: o.Resume = False,
+    backend: o.Backend = "numba",
+    dtype: o.Dtype = "float32",
+    data_dir: o.DataDir = None,
+) -> None:
+    """Train with one optimizer; write result.json and a checkpoint."""
+    from minidl.tasks.experiments import single
+    from minidl.tasks.runs import folders, presets
+    from minidl.tasks.runs.runner import Runner
+
+    runner = Runner(data_dir)
+    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
+    given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype, "seed": seed}
+    given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
+    given |= {"options": o.optimizer_options([optimizer], lr, set_)[optimizer]}
+    settings = presets.settings_for(runner, task, optimizer, preset, given)
+    folder = folders.choose(f"train-{Path(task).stem}-{optimizer.rpartition(':')[2]}".lower(), out, resume)
+    single.train(runner, settings, folder, resume=resume)
+
+
+@app.command()
+def tune(
+    tasks: o.Tasks = None,
+    optimizers: o.Optimizers = None,
+    trials: Annotated[int, Option(min=1, metavar="N", help="Settings to try for each optimizer.")] = 12,
+    ranges: Annotated[str, Option(metavar="own|paper", help="The paper's stop at a rate of 0.001.")] = "own",
+    seed: o.Seed = 0,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    seconds: o.Seconds = None,
+    batch_size: o.BatchSize = None,
+    set_: o.Set = None,
+    agent: o.Agent = None,
+    model: o.Model = None,
+    out: o.Out = None,
+    resume: o.Resume = False,
+    backend: o.Backend = "numba",
+    dtype: o.Dtype = "float32",
+    data_dir: o.DataDir = None,
+) -> None:
+    """Search each optimizer's settings on a validation split."""
+    from minidl.tasks.experiments import tuning_report
+    from minidl.tasks.runs import folders, presets
+    from minidl.tasks.runs.runner import Runner
+
+    if ranges not in ("own", "paper"):
+        raise ValueError(f"--ranges is own or paper, not {ranges!r}")
+    runner = Runner(data_dir)
+    options = o.optimizer_options(o.names(optimizers, presets.FIELD), None, set_)
+    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "model": model}
+    given |= {"seed": seed, "backend": backend, "dtype": dtype}
+    given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
+    entrants = presets.entrants(runner, tasks, options, "defaults", given)
+    keep = {name: [*own, *(["batch_size"] if batch_size else [])] for name, own in options.items()}
+    tuning_report.tune(runner, entrants, trials, ranges == "paper", keep, folders.choose("tune", out, resume))
+
+
+@app.command()
+def reproduce(
+    quick: Annotated[bool, Option("--quick", help="Short runs of one seed: a first look.")] = False,
+    seeds: Annotated[int | None, Option(min=1, metavar="N", help="Runs of each optimizer.")] = None,
+    out: o.Out = None,
+    resume: o.Resume = False,
+    backend: o.Backend = "numba",
+    dtype: o.Dtype = "float32",
+    data_dir: o.DataDir = None,
+) -> None:
+    """Repeat the paper's experiments, and judge its claims."""
+    from dataclasses import replace
+
+    from minidl.tasks.paper import reproduce as paper
+    from minidl.tasks.runs import folders
+    from minidl.tasks.runs.runner import Runner
+
+    size = paper.QUICK if quick else paper.FULL
+    size = replace(size, seeds=seeds or size.seeds)
+    paper.reproduce(Runner(data_dir), size, folders.choose("reproduce", out, resume), backend, dtype)
+
+
+@app.command()
+def trace(
+    problem: Annotated[
+        str, Argument(help="rosenbrock, quadratic, beale, himmelblau, network, or your own as file.py:name.")
+    ] = "rosenbrock",
+    optimizers: Annotated[str | None, Option(metavar="A,B", help=f"From {o.OPTIMIZERS}.")] = None,
+    start: Annotated[str | None, Option(metavar="X,Y", help="Where the paths begin.")] = None,
+    steps: Annotated[int, Option(min=1, metavar="N", help="The most steps that an optimizer takes.")] = 500,
+    lr: Annotated[float | None, Option(metavar="X", help="The learning rate.")] = None,
+    gif: Annotated[bool, Option("--gif", help="Also animate the paths.")] = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")] = None,
+) -> None:
+    """Draw paths, line searches, damping and curvature."""
+    from minidl.tasks.runs import folders
+    from minidl.tasks.tracing import trace
+
+    folder, point = folders.choose("trace", out), o.numbers(start, "--start")
+    pictures = trace(
+        problem, o.names(optimizers) or None, out=folder, start=point, steps=steps, lr=lr, gif=gif
+    )
+    print(*pictures, sep="\n")
+
+
+@app.command()
+def gradcheck(
+    model: Annotated[str | None, Option(metavar="NAME", help="A task's network, or net.py:make.")] = None,
+    input_shape: Annotated[str | None, Option(metavar="C,H,W", help="The shape of one sample.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Plot the error against the step size.")] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Decides the points and directions.")] = 0,
+    backend: Annotated[str, Option(metavar="NAME", help="numba, numpy or cupy.")] = "numba",
+) -> None:
+    """Check every derivative against finite differences."""
+    from minidl.tasks.experiments.gradcheck import gradcheck
+
+    shape = tuple(map(int, o.numbers(input_shape, "--input-shape") or ())) or None
+    if not gradcheck(backend=backend, model=model, input_shape=shape, seed=seed, plot=plot):
+        raise typer.Exit(1)
+
+
+@app.command()
+def play(
+    game: Annotated[str, Argument(metavar="GAME|DIR", help="A game, or the folder of a run to watch.")],
+    agent: Annotated[
+        Path | None, Option(metavar="PATH", help="A run's folder or model. With none, you play flappy.")
+    ] = None,
+    gif: Annotated[Path | None, Option(metavar="FILE", help="Write a GIF, and open no window.")] = None,
+    episodes: Annotated[int | None, Option(min=1, metavar="N", help="How many to play.")] = None,
+    seconds: Annotated[float | None, Option(metavar="S", help="Stop after this much play.")] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Decides the episodes.")] = 0,
+    backend: Annotated[str, Option(metavar="NAME", help="numba, numpy or cupy.")] = "numba",
+) -> None:
+    """Watch a trained agent, or play Flappy Bird yourself."""
+    from minidl.tasks import rl
+    from minidl.tasks.runs import folders
+
+    if agent is None and Path(game).exists() and game not in ("cartpole", "flappy"):
+        game, agent = folders.task_of(Path(game)), Path(game)
+    scores = rl.play(game, agent, gif=gif, episodes=episodes, seed=seed, seconds=seconds, backend=backend)
+    print(*scores, sep="\n")
+
+
+def main() -> None:
+    """Misuse ends in one line on stderr, and exit status 1."""
+    with ranks.job():
+        try:
+            app()
+        except (ValueError, TypeError, MemoryError, OSError) as error:
+            sys.exit(f"minidl: error: {' '.join(str(error).split()) or type(error).__name__}{_place(error)}")
+
+
+def _place(error: BaseException) -> str:
+    """The last line of a user's file that the error passed through, if there is one."""
+    import traceback
+
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [(f, line) for f, line in frames if f.f_globals.get("__name__", "").startswith("minidl_plugin_")]
+    return f" ({Path(own[-1][0].f_code.co_filename).name}, line {own[-1][1]})" if own else ""

@@ -1,0 +1,1 @@
+"""Experiments made of runs: `train`, `compare`, `tune` and `gradcheck`."""

@@ -1,0 +1,145 @@
+"""`tasks.compare` and `tasks.tune`: the commands of those names, for a model and data held in Python."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from minidl import CrossEntropy, Hinge, Layer, Loss, Sequential
+from minidl.tasks import data as datasets
+from minidl.tasks.experiments import comparison, tuning
+from minidl.tasks.experiments.comparison import Comparison
+from minidl.tasks.experiments.tuning import Tuning
+from minidl.tasks.runs import folders, presets
+from minidl.tasks.runs.optimizers import Factory, find
+from minidl.tasks.runs.results import Settings
+from minidl.tasks.runs.runner import Runner
+
+MakeModel: TypeAlias = Callable[..., Sequential | Iterable[Layer]]
+Optimizers: TypeAlias = Mapping[str, Any] | Iterable[str]
+
+
+def compare(
+    make_model: MakeModel,
+    loss: Loss,
+    data: Any,
+    optimizers: Optimizers = presets.FIELD,
+    *,
+    seeds: int = 3,
+    trials: int = 6,
+    epochs: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    batch_size: int | str | None = None,
+    target: float | None = None,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    progress: bool = True,
+) -> Comparison:
+    """Tune each optimizer in `trials` runs on a validation split (0: not at all), then race them.
+
+    make_model: returns a Sequential or a list of layers. Given a `seed`, it draws its own weights.
+    data: (x_train, y_train) with or without (x_test, y_test), a data set's name, an .npz file or a Dataset.
+    optimizers: names, or a mapping from labels to names, classes, functions or instances.
+    batch_size: a number or "full", for all optimizers; by default each has its own, and it is tuned.
+    out: a folder that gets each run as it ends, and the report; `resume` goes on from what is there.
+    """
+    budget = {"epochs": epochs, "steps": steps, "seconds": seconds, "batch_size": batch_size}
+    runner, entrants = _prepare(make_model, loss, data, optimizers, budget, progress)
+    folder = None if out is None else Path(out)
+    comparison.seeded(entrants, seeds)  # A bad count is refused before the tuning, not after it.
+    if folder:
+        plan = {"command": "tasks.compare", "seeds": seeds, "trials": trials, **comparison.describe(entrants)}
+        model = runner.model(entrants[0])
+        folders.claim(folder, plan | {"model": repr(model), "loss": type(loss).__name__}, resume=resume)
+    tuned = None
+    if trials:
+        keep = {s.optimizer: ["batch_size"] for s in entrants if batch_size}
+        tuned = tuning.search(runner, entrants, trials, folder, keep=keep)
+        entrants = [replace(s, **tuned.chosen(s.task, s.optimizer)) for s in entrants]
+    result = Comparison(runner.run_all(comparison.seeded(entrants, seeds), folder), target, tuned)
+    if folder:
+        result.write(folder)
+    return result
+
+
+def tune(
+    make_model: MakeModel,
+    loss: Loss,
+    data: Any,
+    optimizers: Optimizers = presets.FIELD,
+    *,
+    trials: int = 12,
+    epochs: int | None = None,
+    steps: int | None = None,
+    seconds: float | None = None,
+    progress: bool = True,
+) -> Tuning:
+    """The search alone, with the arguments of `compare`. The test set goes unseen."""
+    budget = {"epochs": epochs, "steps": steps, "seconds": seconds}
+    return tuning.search(*_prepare(make_model, loss, data, optimizers, budget, progress), trials)
+
+
+def _prepare(
+    make_model: MakeModel,
+    loss: Loss,
+    data: Any,
+    optimizers: Optimizers,
+    given: dict[str, Any],
+    progress: bool,
+) -> tuple[Runner, list[Settings]]:
+    if isinstance(make_model, Sequential) or not callable(make_model):
+        raise TypeError("make_model must be a function that returns a model, such as lambda: model")
+
+    def seeded_model(seed: int) -> Sequential:
+        draws_its_own = "seed" in inspect.signature(make_model).parameters
+        made = make_model(seed=seed) if draws_its_own else make_model()
+        if not isinstance(made, Sequential):
+            return Sequential(made, seed)
+        return made.to() if draws_its_own else Sequential(made.layers, seed, made.dtype, made.backend)
+
+    names = optimizers.split(",") if isinstance(optimizers, str) else optimizers
+    entries = names if isinstance(names, Mapping) else {name: name for name in names}
+    if not entries or not all(isinstance(label, str) for label in entries):
+        raise TypeError('optimizers must be names, or a mapping such as {"mine": MyOptimizer}')
+    factories = {label: _factory(entry) for label, entry in entries.items()}
+    model = seeded_model(0)
+    dataset = _dataset(data, model, loss)
+    runner = Runner(None, {dataset.name: dataset}, factories, seeded_model, loss, silent=not progress)
+    given = given | {"backend": model.backend.name, "dtype": model.dtype.name}
+    entrants = presets.entrants(runner, [dataset.name], {label: {} for label in entries}, "defaults", given)
+    runner.check(entrants)
+    return runner, entrants
+
+
+def _factory(entry: Any) -> Factory:
+    if isinstance(entry, str):
+        return find(entry)
+    if hasattr(entry, "step") and not isinstance(entry, type):
+        return lambda: copy.deepcopy(entry)
+    if not callable(entry):
+        raise TypeError(f"{entry!r} is not an optimizer, or a class or function that makes one")
+    return entry  # type: ignore[no-any-return]
+
+
+def _dataset(data: Any, model: Sequential, loss: Loss) -> datasets.Dataset:
+    if isinstance(data, datasets.Dataset):
+        return data
+    if isinstance(data, str | PathLike):
+        return datasets.load(data)
+    if isinstance(data, Mapping):
+        return datasets.from_arrays(**data)
+    if not isinstance(data, tuple | list) or len(data) not in (2, 4):
+        raise TypeError("data must be (x_train, y_train), or (x_train, y_train, x_test, y_test)")
+    arrays = [*data[0], *data[1]] if isinstance(data[0], tuple) and len(data[0]) == 2 else data
+    # The loss and the model settle what whole-number targets would leave open.
+    one_output = getattr(model.layers[-1], "out_features", None) == 1
+    kind = (
+        "classification" if isinstance(loss, CrossEntropy | Hinge) else "regression" if one_output else None
+    )
+    return datasets.from_arrays(*arrays, kind=kind)

@@ -1,0 +1,137 @@
+"""A race between optimizers, and the files that record it."""
+
+from __future__ import annotations
+
+import csv
+import tempfile
+import webbrowser
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from minidl.tasks.experiments.tuning import Tuning
+from minidl.tasks.reports import summary
+from minidl.tasks.reports.report import Report
+from minidl.tasks.runs import display, environment, folders, ranks
+from minidl.tasks.runs.results import Result, Settings, read_json, write_json
+from minidl.tasks.runs.runner import Runner, files_of, folder_of
+
+SPREAD = "Lines are medians over seeds and bands span all seeds. A × at the top marks a run that diverged."
+
+
+@dataclass(repr=False)
+class Comparison:
+    """The results of a race. It prints as a table, and a notebook shows its report."""
+
+    results: list[Result]
+    target: float | None = None
+    tuning: Tuning | None = None
+    environment: dict[str, str] = field(default_factory=environment.describe)
+
+    def __repr__(self) -> str:
+        return "\n".join(display.as_text(summary.standings(runs, self.target)) for runs in self._tasks())
+
+    def _repr_html_(self) -> str:
+        return self.report.fragment()
+
+    def print(self) -> None:
+        for runs in self._tasks():
+            display.show(summary.standings(runs, self.target))
+            for line in summary.remarks(runs):
+                display.say(line)
+
+    def save(self, folder: str | PathLike[str]) -> Path:
+        """Write the report and its data into a folder that holds none yet. Returns the report's path."""
+        folders.refuse_to_overwrite(Path(folder))
+        return self.write(Path(folder))
+
+    def write(self, folder: Path) -> Path:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_results(folder, {"": self.results}, environment=self.environment, target=self.target)
+        return self.report.save(folder)
+
+    def show(self) -> None:
+        """Open the report in a browser."""
+        webbrowser.open(self.report.save(Path(tempfile.mkdtemp(prefix="minidl-"))).as_uri())
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> Comparison:
+        saved = read_json(Path(folder) / "results.json")
+        results = [Result.from_json(run) for run in saved["runs"]]
+        return cls(results, saved.get("target"), environment=saved["environment"])
+
+    @cached_property
+    def report(self) -> Report:
+        from minidl.tasks.reports import figures
+
+        tasks = summary.group(self.results, "task")
+        report = Report(f"Optimizers on {', '.join(tasks)}", list(summary.group(self.results, "optimizer")))
+        for task, runs in tasks.items():
+            report.paragraph(f"On {task}, {summary.headline(runs, self.target)}")
+            report.table(summary.standings(runs, self.target))
+            for line in summary.remarks(runs):
+                report.paragraph(line)
+        for task, runs in tasks.items():
+            report.heading(f"{task} in detail")
+            report.figure(folders.slug(task), figures.race(runs, report.styles), SPREAD)
+            report.table(summary.costs(runs))
+            report.table(summary.settings_used(runs))
+        if self.tuning:
+            report.heading("Tuning")
+            self.tuning.add_to(report)
+        report.machine(self.results[0].settings, self.environment)
+        return report
+
+    def _tasks(self) -> list[list[Result]]:
+        return list(summary.group(self.results, "task").values())
+
+
+def race(runner: Runner, entrants: Sequence[Settings], seeds: int, target: float | None, out: Path) -> None:
+    """`minidl compare`: run each entrant with each seed, after the last run that finished in `out`."""
+    runner.check(entrants)
+    budgets = {settings.task: settings.budget() for settings in entrants}
+    if target and target > 1 and any(getattr(runner.dataset(task), "classes", None) for task in budgets):
+        raise ValueError(f"a target accuracy goes from 0 to 1, so {target:g} cannot be met")
+    folders.claim(out, {"command": "compare", "seeds": seeds, **describe(entrants)}, resume=True)
+    lengths = " and ".join(f"{budget} on {task}" for task, budget in budgets.items())
+    display.say(
+        f"Racing {len(entrants) // len(budgets)} optimizers × {seeds} seeds for {lengths}, into {out}"
+    )
+    comparison = Comparison(runner.run_all(seeded(entrants, seeds), out), target)
+    if ranks.is_first():
+        comparison.print()
+        display.say(f"\nReport: {comparison.write(out)}")
+
+
+def seeded(entrants: Sequence[Settings], seeds: int, *within: str) -> dict[str, Settings]:
+    """Seed by seed, so that a spell of load on the machine does not fall on one optimizer alone."""
+    if seeds < 1:
+        raise ValueError(f"seeds must be at least 1, got {seeds}")
+    runs = [replace(settings, seed=settings.seed + i) for i in range(seeds) for settings in entrants]
+    return {folder_of(settings, *within): settings for settings in runs}
+
+
+def describe(entrants: Sequence[Settings]) -> dict[str, Any]:
+    return {f"{s.optimizer} on {s.task}": asdict(s) for s in entrants} | files_of(entrants)
+
+
+def write_results(folder: Path, parts: Mapping[str, Sequence[Result]], **facts: Any) -> None:
+    """results.json and curves.csv. Where an experiment has named parts, each run says which it is from."""
+    runs = [({"part": part} if part else {}, run) for part, results in parts.items() for run in results]
+    write_json(folder / "results.json", facts | {"runs": [part | asdict(run) for part, run in runs]})
+    with (folder / "curves.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow([*runs[0][0], "task", "optimizer", "seed", "curve", "step", "seconds", "value"])
+        for part, run in runs:
+            s = run.settings
+            for name, curve in run.curves.items():
+                labels = [*part.values(), _as_text(s.task), _as_text(s.optimizer), s.seed, name]
+                writer.writerows([*labels, *point] for point in zip(curve.step, curve.seconds, curve.value))
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet runs a cell that starts with one of these as a formula."""
+    return "'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name

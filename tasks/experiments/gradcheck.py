@@ -1,0 +1,146 @@
+"""`minidl gradcheck`: check every derivative on one backend, and plot why the step size matters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+import minidl as dl
+from minidl.checks.slopes import RATIO, Line, rung_of
+from minidl.interfaces import Array, Shape
+from minidl.tasks import networks
+from minidl.tasks.reports import style
+from minidl.tasks.runs import plugins
+
+SAMPLES = 3
+CLASSES = 4
+LOSSES = (dl.CrossEntropy(), dl.MSE(), dl.Hinge(p=2), dl.Hinge(p=1))
+EVERY_LAYER = (
+    dl.Rescale(0.5, 0.1),
+    dl.Conv2d(2, 3, 3, stride=2, padding=1),
+    dl.ReLU(),
+    dl.MaxPool2d(3, stride=2),
+    dl.Conv2d(3, 4, 2),
+    dl.Tanh(),
+    dl.AvgPool2d(2, stride=1),
+    dl.Flatten(),
+    dl.Dense(8, 6),
+    dl.Sigmoid(),
+    dl.Dense(6, CLASSES),
+)
+EVERY_LAYER_INPUT = (2, 17, 13)
+
+
+def gradcheck(
+    *,
+    backend: str = "numba",
+    model: str | None = None,
+    input_shape: Shape | None = None,
+    seed: int = 0,
+    plot: Path | None = None,
+) -> bool:
+    """Do a model's layers, and the whole, all pass? With no model, check all our layers and losses."""
+    layers, shape = _find(model, input_shape)
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((SAMPLES, *shape))
+    reports = list(_layer_reports(layers, x, backend, seed))
+    if model is None:
+        z, labels = rng.standard_normal((SAMPLES, CLASSES)), rng.integers(CLASSES, size=SAMPLES)
+        reports += [dl.check_loss(loss, z, labels, backend=backend, seed=seed) for loss in LOSSES]
+
+    network = dl.Sequential([*layers, dl.Flatten()], seed, "float64", backend)
+    if network.params.size and all(reports):  # a faulty layer would only be found again, less clearly
+        y = rng.standard_normal(network(x).shape)
+        reports.append(dl.check_model(network, dl.MSE(), x, y, seed=seed))
+    _print(reports, backend)
+    if plot is not None:
+        if model is None:  # a smooth network, whose errors follow their laws with no kink in the way
+            network, x = dl.Sequential(networks.layers("sinc"), seed, "float64", backend), x[:, 0, 0, :1]
+        _plot_errors(network, x, rng, plot)
+        print(f"wrote {plot}")
+    return all(reports)
+
+
+def _find(model: str | None, input_shape: Shape | None) -> tuple[Sequence[dl.Layer], Shape]:
+    if input_shape is not None and min(input_shape, default=0) < 1:
+        raise ValueError(f"--input-shape must be positive numbers, such as 1,28,28, not {input_shape}")
+    if model is None:
+        return EVERY_LAYER, input_shape or EVERY_LAYER_INPUT
+    if ":" not in model:
+        return networks.layers(model), input_shape or networks.INPUT_SHAPES[model]
+    layers = plugins.layers(model)
+    first = next((layer for layer in layers if not isinstance(layer, dl.Flatten)), None)
+    if input_shape is not None:
+        return layers, input_shape
+    if isinstance(first, dl.Dense):
+        return layers, (first.in_features,)
+    raise ValueError(f"give the shape of one sample for {model}, such as --input-shape 1,28,28")
+
+
+def _layer_reports(layers: Sequence[dl.Layer], x: Array, backend: str, seed: int) -> Iterator[dl.CheckReport]:
+    """Each layer meets the input that the layers before it produce."""
+    rng = np.random.default_rng(seed)
+    for i, layer in enumerate(layers):
+        try:
+            report = dl.check_layer(layer, x, backend=backend, seed=seed)
+        except ValueError as error:
+            raise ValueError(f"layer {i} ({type(layer).__name__}): {error}") from error
+        report.subject = f"{i}: {type(layer).__name__}"
+        yield report
+        x = layer.forward(np, layer.init(rng), x)[0]
+
+
+def _print(reports: Sequence[dl.CheckReport], backend: str) -> None:
+    table = Table(f"on {backend}, in float64", "relative error", "", box=None)
+    for report in reports:
+        verdict = Text("ok", "green") if report.ok else Text("FAILED", "bold red")
+        table.add_row(Text(report.subject), f"{report.max_error:.1e}", verdict)
+    Console().print(table)
+    failed = [report for report in reports if not report.ok]
+    print("", *failed, f"{len(reports) - len(failed)} of {len(reports)} checks passed", sep="\n")
+
+
+def step_errors(network: dl.Sequential, x: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
+    """Steps h, and each formula's relative error at them, for the loss's slope along one random direction."""
+    if not network.params.size:
+        raise ValueError("the plot needs a model with weights")
+    y, w = rng.standard_normal(network(x).shape), network.backend.to_host(network.params)
+    d = rng.standard_normal(w.shape) / np.sqrt(w.size)
+    double, single = (dl.Objective(network.to(dtype=t), dl.MSE(), x, y) for t in ("float64", "float32"))
+    slope = network.backend.to_host(double.value_and_grad(w)[1]) @ d
+
+    line = Line(lambda t: float(double.value(w + t * d)))
+    coarse = Line(lambda t: float(single.value(w + t * d)))
+    rungs = range(rung_of(1e-13), 1)
+    central = np.array([line.central(k) for k in rungs])
+    estimates = {
+        "one-sided: error ∝ h": np.array([(line.phi(RATIO**k) - line.phi(0.0)) / RATIO**k for k in rungs]),
+        "central: error ∝ h²": central,
+        "extrapolated, as in the checks: error ∝ h⁴": np.array([line.slope(k) for k in rungs]),
+        "central, in float32": np.array([coarse.central(k) for k in rungs]),
+        "central, if the gradient were 0.1% off": central / 1.001,
+    }
+    return RATIO ** np.array(rungs), {name: np.abs(each / slope - 1) for name, each in estimates.items()}
+
+
+def _plot_errors(network: dl.Sequential, x: Array, rng: np.random.Generator, path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    steps, errors = step_errors(network, x, rng)
+    looks = [("#E69F00", "-"), ("#0072B2", "-"), ("#009E73", "-"), ("#888888", ":"), ("#b2182b", "--")]
+    with matplotlib.rc_context(style.RC):
+        figure = Figure(figsize=(7.2, 4.8))
+        axes = figure.subplots()
+        for (name, error), (colour, dashes) in zip(errors.items(), looks):
+            axes.loglog(steps, error, color=colour, linestyle=dashes, marker=".", label=name)
+        axes.set_title("Rounding spoils short steps; curvature and kinks spoil long ones")
+        axes.set(xlabel="step h", ylabel="relative distance from the backpropagated slope")
+        figure.legend(loc="outside lower center", ncols=2)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path)

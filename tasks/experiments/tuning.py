@@ -1,0 +1,194 @@
+"""Search each optimizer's settings with the same number of trials, judged on a validation split.
+
+The first trial is the optimizer's defaults. About half of the rest cover its ranges evenly (a Latin
+hypercube, in logarithms); the others do the same within a third of each range, around the best so far.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minidl.tasks.reports import summary
+from minidl.tasks.reports.report import Report
+from minidl.tasks.runs import folders, optimizers, presets
+from minidl.tasks.runs.results import Result, Settings
+from minidl.tasks.runs.runner import Runner, folder_of
+
+Space: TypeAlias = Mapping[str, tuple[float, float] | list[Any]]
+"""For each setting, a (low, high) range to search in logarithms, or a list of choices."""
+
+HOLDOUT = 0.15
+BATCH_SIZES = [32, 64, 128, 256]
+GAME_BATCH = 256  # the largest to try
+PAPER_SPACE: Space = {"lr": (1e-8, 1e-3), "batch_size": list(range(32, 1001, 32)), "max_trials": (1, 10)}
+
+
+@dataclass
+class Tuning:
+    """Every trial of a search, and the space that each (task, optimizer) had."""
+
+    trials: list[Result]
+    spaces: dict[tuple[str, str], Space]
+
+    def best(self, task: str, optimizer: str) -> Result:
+        return max(self.trials_of(task, optimizer), key=merit)
+
+    def trials_of(self, task: str, optimizer: str) -> list[Result]:
+        return [t for t in self.trials if (t.settings.task, t.settings.optimizer) == (task, optimizer)]
+
+    def chosen(self, task: str, optimizer: str) -> dict[str, Any]:
+        """The fields of Settings that the search decided."""
+        best = self.best(task, optimizer).settings
+        return {"options": best.options, "schedule": best.schedule, "batch_size": best.batch_size}
+
+    def preset(self) -> dict[str, dict[str, Any]]:
+        tasks = dict.fromkeys(task for task, _ in self.spaces)
+        return {task: {o: self.chosen(t, o) for t, o in self.spaces if t == task} for task in tasks}
+
+    def tables(self) -> list[summary.Table]:
+        tables = []
+        for task, trials in summary.group(self.trials, "task").items():
+            metric, rows = summary.metric_of(trials), []
+            for optimizer, own in summary.group(trials, "optimizer").items():
+                best = max(own, key=merit)
+                first, last = (metric.text(score(t)) if t.ok else t.status for t in (own[0], best))
+                row = {"optimizer": optimizer, "first trial": first, "best": last}
+                rows.append(row | {"settings": best.settings.recipe()})
+            each = f"{len(own)} trials of {best.settings.budget()} each"
+            tables.append(
+                summary.Table(f"{task}: {score_label(trials)}", rows, f"Each optimizer had {each}.")
+            )
+        return tables
+
+    def add_to(self, report: Report) -> None:
+        from minidl.tasks.experiments.sensitivity import sensitivity
+
+        for task, table in zip(summary.group(self.trials, "task"), self.tables()):
+            report.table(table)
+            caption = (
+                "Each dot is a trial, the ring is the one chosen, and a × at the edge is one that diverged."
+            )
+            report.figure(
+                f"{folders.slug(task)}-sensitivity", sensitivity(self, task, report.styles), caption
+            )
+
+
+def score(trial: Result) -> float:
+    """The validation figure. For a game it is the mean of its evaluations: early and steady both count."""
+    metric = summary.metric_of([trial])
+    return statistics.fmean(trial.curves["return"].value) if metric is summary.RETURN else metric.of(trial)
+
+
+def score_label(trials: Sequence[Result]) -> str:
+    metric = summary.metric_of(trials)
+    return (
+        "mean validation return" if metric is summary.RETURN else metric.label.replace("test", "validation")
+    )
+
+
+def merit(trial: Result) -> tuple[float, float]:
+    """More is better. Equal accuracies are told apart by the validation loss."""
+    if not trial.ok:
+        return -math.inf, -math.inf
+    return summary.metric_of([trial]).sign * score(trial), -(trial.test_loss or 0.0)
+
+
+def search(
+    runner: Runner,
+    entrants: Sequence[Settings],
+    trials: int,
+    out: Path | None = None,
+    *,
+    paper: bool = False,
+    keep: Mapping[str, Collection[str]] | None = None,
+) -> Tuning:
+    """Try `trials` variations of each entrant. With `out`, pick up after the last one that finished there.
+
+    `keep` names, for an optimizer, the settings that are not to vary.
+    """
+    if trials < 1:
+        raise ValueError(f"trials must be at least 1, got {trials}")
+    spaces = [(s, _space(runner, s, paper, (keep or {}).get(s.optimizer, ()))) for s in entrants]
+    tuning = Tuning([], {(settings.task, settings.optimizer): space for settings, space in spaces})
+    wide = math.ceil(2 * trials / 3)
+    for numbers in filter(None, (range(wide), range(wide, trials))):
+        plan: dict[str, Settings] = {}
+        for settings, space in spaces:
+            if runner.dataset(settings.task):
+                settings = replace(settings, holdout=HOLDOUT, evaluations=1)
+            rng = np.random.default_rng([settings.seed, numbers.start])
+            if numbers.start == 0:
+                first = [_clipped(settings, space) if paper else settings]
+                variants = first + [_varied(settings, p) for p in sample(space, len(numbers) - 1, rng)]
+            else:
+                near = _around(tuning.best(settings.task, settings.optimizer).settings, space)
+                variants = [_varied(settings, p) for p in sample(near, len(numbers), rng)]
+            for n, s in zip(numbers, variants):
+                plan[f"{folder_of(s, 'trials')}/{n}"] = presets.with_decay(runner, s)
+        tuning.trials += runner.run_all(plan, out)
+    return tuning
+
+
+def _space(runner: Runner, settings: Settings, paper: bool, keep: Collection[str]) -> Space:
+    """The optimizer's own ranges, or the paper's for those of its settings that the paper searched."""
+    space = {"batch_size": BATCH_SIZES, **optimizers.search_space(runner.factory(settings.optimizer))}
+    if paper:
+        space = {name: PAPER_SPACE[name] for name in space if name in PAPER_SPACE}
+    dataset, sizes = runner.dataset(settings.task), space.pop("batch_size")
+    most = len(dataset.x_train) // 2 if dataset else GAME_BATCH
+    if settings.batch_size and min(sizes) < most:
+        fitting = [size for size in sizes if size <= most]
+        space["batch_size"] = fitting if isinstance(sizes, list) else (sizes[0], min(sizes[1], most))
+    return {name: values for name, values in space.items() if name not in keep}
+
+
+def sample(space: Space, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
+    """A Latin hypercube: each setting takes one value from each of `count` equal parts of its range."""
+    points: list[dict[str, Any]] = [{} for _ in range(count)]
+    for name, values in space.items():
+        for point, u in zip(points, (rng.permutation(count) + rng.random(count)) / count):
+            if isinstance(values, list):
+                point[name] = values[int(u * len(values))]
+            else:
+                low, high = values
+                value = float(low * (high / low) ** u)
+                whole = isinstance(low, int) and isinstance(high, int)
+                point[name] = round(value) if whole else float(f"{value:.3g}")
+    return points
+
+
+def value_of(settings: Settings, name: str) -> Any:
+    return settings.batch_size if name == "batch_size" else settings.options.get(name)
+
+
+def _varied(settings: Settings, point: Mapping[str, Any]) -> Settings:
+    options = settings.options | {name: value for name, value in point.items() if name != "batch_size"}
+    return replace(settings, options=options, batch_size=point.get("batch_size", settings.batch_size))
+
+
+def _clipped(settings: Settings, space: Space) -> Settings:
+    """The defaults, brought within the ranges. A setting that was left open takes its range's top."""
+    wanted = {name: value_of(settings, name) or math.inf for name in space}
+    return _varied(settings, {n: min(max(v, min(space[n])), max(space[n])) for n, v in wanted.items()})
+
+
+def _around(best: Settings, space: Space) -> Space:
+    near = dict(space)
+    for name, values in space.items():
+        centre = value_of(best, name)
+        if centre is not None and isinstance(values, list):
+            near[name] = [centre]
+        elif centre is not None:
+            low, high = values
+            reach = (high / low) ** (1 / 6)
+            ends = max(low, centre / reach), min(high, centre * reach)
+            whole = isinstance(low, int) and isinstance(high, int)
+            near[name] = (math.floor(ends[0]), math.ceil(ends[1])) if whole else ends
+    return near

@@ -1,0 +1,46 @@
+"""`minidl tune`: run a search, and write down what it found."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from minidl.tasks.experiments import comparison, tuning
+from minidl.tasks.reports import summary
+from minidl.tasks.reports.report import Report
+from minidl.tasks.runs import display, environment, folders, ranks
+from minidl.tasks.runs.results import Settings, write_json
+from minidl.tasks.runs.runner import Runner
+
+
+def tune(
+    runner: Runner,
+    entrants: Sequence[Settings],
+    trials: int,
+    paper: bool,
+    keep: Mapping[str, Collection[str]],
+    out: Path,
+) -> None:
+    runner.check(entrants)
+    plan = {"command": "tune", "trials": trials, "ranges": "paper" if paper else "own"}
+    folders.claim(out, plan | comparison.describe(entrants), resume=True)
+    display.say(f"Tuning in {trials * len(entrants)} runs, into {out}")
+    found = tuning.search(runner, entrants, trials, out, paper=paper, keep=keep)
+    if not ranks.is_first():
+        return
+    for table in found.tables():
+        display.show(table)
+    machine = environment.describe()
+    command = shlex.join(["minidl", *sys.argv[1:]])
+    write_json(out / "tuned.json", {"command": command, "environment": machine, "settings": found.preset()})
+    comparison.write_results(out, {"": found.trials}, environment=machine)
+    tasks = list(summary.group(found.trials, "task"))
+    report = Report(f"Tuning on {', '.join(tasks)}", [settings.optimizer for settings in entrants])
+    found.add_to(report)
+    report.machine(entrants[0], machine)
+    display.say(f"\nReport: {report.save(out)}")
+    own_model = ["--model", entrants[0].model] if entrants[0].model else []
+    race = ["minidl", "compare", *tasks, "--optimizers", ",".join(keep), *own_model, "--preset", str(out)]
+    display.say(f"Race them: {shlex.join(race)}")

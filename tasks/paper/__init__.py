@@ -1,0 +1,1 @@
+"""`minidl reproduce`: the paper's experiments, figures and claims."""

@@ -1,0 +1,191 @@
+"""The paper's claims, each with the rule that turns runs into a verdict.
+
+A rule gives +1 (for the claim), −1 (against) or 0 (too close to call) for each seed of a task. The task's
+verdict is that of all its seeds if they agree, and unclear otherwise. A claim holds if it holds on every
+task, does not hold if it fails on half of them or more, and is unclear in between.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+from minidl.tasks.reports import summary
+from minidl.tasks.runs.presets import PAPER_FIELD
+from minidl.tasks.runs.results import Result
+
+Heat: TypeAlias = Mapping[str, Result]
+"""The runs of one task from one seed, by optimizer."""
+
+Findings: TypeAlias = dict[str, int]
+"""+1, −1 or 0 for each task."""
+
+WORDS = {1: "holds", -1: "does not hold", 0: "unclear"}
+DATA_SETS, GAMES = ("mnist", "cifar10"), ("cartpole", "flappy")
+
+MARGIN = 0.01  # Two figures that differ by less than this share of the larger are a tie.
+ALIKE = 0.10
+BY_FAR = 2.0
+WORTHWHILE = 1.2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    rule: str
+    findings: dict[str, Findings]
+    """For each set of runs that was judged."""
+
+    def on(self, runs: str) -> str:
+        found = list(self.findings[runs].values())
+        return WORDS[1 if set(found) == {1} else -1 if 2 * found.count(-1) >= len(found) else 0]
+
+
+def judge(parts: Mapping[str, Sequence[Result]], speedups: Mapping[str, float]) -> list[Verdict]:
+    """`parts` holds the "paper", "tuned" and "limit" runs; `speedups` is from `paper.parallel_speedup`."""
+
+    def on_both(rule: Callable[[Heat], int], tasks: Sequence[str] = DATA_SETS + GAMES) -> dict[str, Findings]:
+        return {part: _by_task(rule, parts[part], tasks) for part in ("paper", "tuned")}
+
+    return [
+        Verdict(
+            "1a. L-BFGS ends at the highest training loss",
+            "Its final loss is above those of SGD, CG and LM.",
+            on_both(lambda heat: min(_lower_loss(heat[o], heat["lbfgs"]) for o in ("sgd", "cg", "lm"))),
+        ),
+        Verdict(
+            "1b. That is because its line search was cut short",
+            "On 50 batches of Table 1's size, a Wolfe search limited to 100 trials ends lower than one "
+            "limited to 10.",
+            {"paper": _by_task(_limit_matters, parts["limit"], DATA_SETS)},
+        ),
+        Verdict("2. CG behaves like SGD", "Their final losses are within 10%.", on_both(_cg_is_like_sgd)),
+        Verdict(
+            "3. LM reaches the lowest training loss",
+            "Its final loss is below those of SGD, CG and L-BFGS.",
+            on_both(lambda heat: min(_lower_loss(heat["lm"], heat[o]) for o in ("sgd", "cg", "lbfgs"))),
+        ),
+        Verdict(
+            "4a. LM takes by far the longest per iteration",
+            "Its iteration takes twice as long as that of the next of the four, or more.",
+            on_both(_lm_is_slowest),
+        ),
+        Verdict(
+            "4b. LM takes longer the more parameters there are",
+            "Its time per iteration rises from each network to the next larger one.",
+            {part: {"all tasks": _lm_grows(parts[part])} for part in ("paper", "tuned")},
+        ),
+        Verdict(
+            "5a. The optimizer does not affect CartPole's Q-values",
+            "The final Q-values of the four are within 10%.",
+            on_both(lambda heat: _alike(final(heat[o], "q_value") for o in PAPER_FIELD), ["cartpole"]),
+        ),
+        Verdict(
+            "5b. In Flappy Bird's Q-values LM leads CG and SGD, which lead L-BFGS",
+            "The final Q-values come in that order.",
+            on_both(_flappy_order, ["flappy"]),
+        ),
+        Verdict(
+            "6. LM cannot use mini-batches",
+            "On mini-batches, neither LM nor, where it ran, StochasticLM comes within 10% of SGD's training "
+            "accuracy.",
+            on_both(_lm_fails_to_learn, DATA_SETS),
+        ),
+        Verdict(
+            "7a. Parallel per-sample gradients would speed up LM",
+            "An LM step is at least 1.2 times as fast when its samples' Jacobians are computed together, "
+            "across vector lanes and threads, as when they are computed one after another.",
+            {"paper": {task: 1 if ratio >= WORTHWHILE else -1 for task, ratio in speedups.items()}},
+        ),
+        Verdict(
+            "7b. A parallel line search would speed up L-BFGS",
+            "At best, all of a search's trials cost as much as one. If even that would not make a step 1.2 "
+            "times as fast, the claim fails; otherwise it is unclear, since this is only a bound.",
+            {"paper": _by_task(_search_could_gain, parts["limit"], DATA_SETS)},
+        ),
+    ]
+
+
+def final(run: Result, curve: str) -> float:
+    """Where a curve ends. A game's curves are noisy, so there it is the mean of their last fifth."""
+    if not run.ok:
+        return math.nan
+    values = run.curves[curve].value
+    return statistics.fmean(values[-max(len(values) // 5, 1) :]) if run.env_steps else values[-1]
+
+
+def iteration_seconds(run: Result) -> float:
+    """One step of L-BFGS may hold several iterations on the same batch."""
+    return (run.seconds_per_step or math.nan) / int(run.settings.options.get("iterations", 1))
+
+
+def _by_task(rule: Callable[[Heat], int], results: Sequence[Result], tasks: Sequence[str]) -> Findings:
+    by_task = summary.group(results, "task")
+    return {task: _unanimous(map(rule, _heats(by_task[task]))) for task in tasks}
+
+
+def _heats(results: Sequence[Result]) -> Iterator[Heat]:
+    return ({run.settings.optimizer: run for run in runs} for runs in summary.group(results, "seed").values())
+
+
+def _unanimous(votes: Iterable[int]) -> int:
+    distinct = set(votes)
+    return distinct.pop() if len(distinct) == 1 else 0
+
+
+def _below(a: float, b: float) -> int:
+    return 0 if math.isclose(a, b, rel_tol=MARGIN) or math.isnan(a - b) else 1 if a < b else -1
+
+
+def _alike(values: Iterable[float]) -> int:
+    known = list(values)
+    return 1 if all(math.isclose(a, b, rel_tol=ALIKE) for a in known for b in known) else -1
+
+
+def _lower_loss(a: Result, b: Result) -> int:
+    """A run that diverged loses. Runs that descended different losses meet on their training error."""
+    if not (a.ok and b.ok):
+        return a.ok - b.ok
+    if a.settings.loss != b.settings.loss:
+        return _below(1 - final(a, "train_accuracy"), 1 - final(b, "train_accuracy"))
+    return _below(final(a, "train_loss"), final(b, "train_loss"))
+
+
+def _limit_matters(heat: Heat) -> int:
+    return 1 if _lower_loss(heat["lbfgs-100"], heat["lbfgs-10"]) == 1 else -1
+
+
+def _cg_is_like_sgd(heat: Heat) -> int:
+    return _alike(final(heat[name], "train_loss") for name in ("cg", "sgd"))
+
+
+def _lm_is_slowest(heat: Heat) -> int:
+    next_slowest = max(iteration_seconds(heat[name]) for name in ("sgd", "cg", "lbfgs"))
+    return -_below(iteration_seconds(heat["lm"]), BY_FAR * next_slowest)
+
+
+def _lm_fails_to_learn(heat: Heat) -> int:
+    accuracy = {name: final(run, "train_accuracy") if run.ok else 0.0 for name, run in heat.items()}
+    return _below(max(accuracy["lm"], accuracy.get("stochastic-lm", 0.0)), (1 - ALIKE) * accuracy["sgd"])
+
+
+def _lm_grows(results: Sequence[Result]) -> int:
+    lm = sorted(summary.group(results, "optimizer")["lm"], key=lambda run: run.parameters)
+    times = [[iteration_seconds(run) for run in runs] for runs in summary.group(lm, "seed").values()]
+    return _unanimous(min(_below(a, b) for a, b in pairwise(seed)) for seed in times)
+
+
+def _flappy_order(heat: Heat) -> int:
+    q = {name: final(heat[name], "q_value") for name in PAPER_FIELD}
+    return min(min(_below(q["lbfgs"], q[name]), _below(q[name], q["lm"])) for name in ("sgd", "cg"))
+
+
+def _search_could_gain(heat: Heat) -> int:
+    """A step evaluates once to find its direction. With one more for all trials at once, that makes two."""
+    run = heat["lbfgs-10"]
+    evaluations = (run.counts["values"] + run.counts["gradients"]) / run.steps
+    return 0 if evaluations / 2 >= WORTHWHILE else -1

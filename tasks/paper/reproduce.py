@@ -1,0 +1,121 @@
+"""`minidl reproduce`: the paper's experiments as Table 1 sets them, and again with tuned settings."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from minidl import MSE, Objective
+from minidl.optim import LBFGS
+from minidl.tasks.experiments import comparison
+from minidl.tasks.paper import claims
+from minidl.tasks.runs import display, environment, folders, presets, ranks
+from minidl.tasks.runs.results import Settings, read_json, write_json
+from minidl.tasks.runs.runner import Runner
+
+LIMITS = (10, 100)
+"""Of L-BFGS's line search, in the runs that test whether the limit is what held it back."""
+LIMIT_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Size:
+    seeds: int
+    share: float
+    """Of one pass over a data set, under Table 1."""
+    seconds: float
+    """On a data set, for each tuned optimizer."""
+    cartpole_steps: int
+    flappy_steps: int
+
+
+FULL = Size(seeds=3, share=1.0, seconds=presets.RACE_SECONDS, cartpole_steps=20_000, flappy_steps=700)
+QUICK = Size(seeds=1, share=0.1, seconds=1.0, cartpole_steps=4_000, flappy_steps=160)
+
+# The figures need losses and Q-values, not returns, so few episodes go to evaluation.
+AGENTS = {
+    "cartpole": {"evaluation_episodes": 3, "fresh_episodes": 10},
+    "flappy": {"evaluation_episodes": 1, "fresh_episodes": 2, "warmup": 100, "target_every": 50},
+}
+
+
+def reproduce(runner: Runner, size: Size, out: Path, backend: str, dtype: str) -> None:
+    from minidl.tasks.paper import paper_report
+
+    runner = replace(runner, factories={f"lbfgs-{limit}": LBFGS for limit in LIMITS})
+    fields = _fields(runner, size, {"backend": backend, "dtype": dtype})
+    runner.check([settings for field in fields.values() for settings in field])
+    described = {part: comparison.describe(field) for part, field in fields.items()}
+    folders.claim(out, {"command": "reproduce", **asdict(size), **described}, resume=True)
+
+    plan: dict[str, Settings] = {}
+    for part, field in fields.items():
+        plan |= comparison.seeded(field, size.seeds, part)
+    display.say(f"Reproducing the paper in {len(plan)} runs, into {out}")
+    results = dict(zip(plan, runner.run_all(plan, out)))
+    if not ranks.is_first():
+        return
+    parts = {part: [run for key, run in results.items() if key.startswith(f"{part}/")] for part in fields}
+    if not (out / "speedups.json").exists():
+        lm = [s for s in fields["paper"] if s.optimizer == "lm" and s.task in claims.DATA_SETS]
+        write_json(out / "speedups.json", {s.task: parallel_speedup(runner, s) for s in lm})
+    speedups = read_json(out / "speedups.json")
+
+    verdicts, machine = claims.judge(parts, speedups), environment.describe()
+    judged = [{**asdict(v), "verdicts": {part: v.on(part) for part in v.findings}} for v in verdicts]
+    comparison.write_results(out, parts, environment=machine, claims=judged, speedups=speedups)
+    display.show(paper_report.verdict_table(verdicts))
+    display.say(f"\nReport: {paper_report.report(parts, verdicts, speedups, machine).save(out)}")
+
+
+def _fields(runner: Runner, size: Size, common: dict[str, Any]) -> dict[str, list[Settings]]:
+    """Who runs in each part of the experiment, and for how long."""
+    fields: dict[str, list[Settings]] = {"paper": [], "tuned": [], "limit": []}
+    given: dict[str, Any]
+    for task in claims.DATA_SETS:
+        data = runner.dataset(task)
+        assert data
+        samples = size.share * len(data.x_train)
+        for name in presets.PAPER_FIELD:
+            steps = math.ceil(samples / presets.table_1(task, name, is_game=False)["batch_size"])
+            given = common | {"steps": steps, "evaluations": 10}
+            fields["paper"].append(presets.settings_for(runner, task, name, "paper", given))
+        for name in presets.FIELD:
+            given = common | {"seconds": size.seconds, "evaluations": 8}
+            fields["tuned"].append(presets.settings_for(runner, task, name, "tuned", given))
+        batch_size = presets.table_1(task, "lbfgs", is_game=False)["batch_size"]
+        given = common | {"batch_size": batch_size, "steps": LIMIT_STEPS, "evaluations": 1}
+        for limit in LIMITS:
+            fields["limit"].append(Settings(task, f"lbfgs-{limit}", {"max_trials": limit}, **given))
+    for task, steps in zip(claims.GAMES, (size.cartpole_steps, size.flappy_steps)):
+        given = common | {"steps": steps, "agent": AGENTS[task], "evaluations": 2}
+        for part, field in (("paper", presets.PAPER_FIELD), ("tuned", presets.FIELD)):
+            fields[part] += [presets.settings_for(runner, task, name, part, given) for name in field]
+    return fields
+
+
+def parallel_speedup(runner: Runner, settings: Settings, samples: int = 64) -> float:
+    """The time of an exact LM step if each sample's Jacobian is computed alone, over its time as it is."""
+    data, model = runner.datasets[settings.task], runner.model(settings)
+    assert model
+    batch, w = Objective(model, MSE(), data.x_train[:samples], data.y_train[:samples]), model.params
+    singles = [batch.batch(slice(n, n + 1)) for n in range(samples)]
+
+    def seconds(work: Callable[[], object]) -> float:
+        times = []
+        for _ in range(4):  # The fastest counts, and the first may compile.
+            start = time.perf_counter()
+            work()
+            model.backend.synchronize()
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    with model.backend.training():
+        together = seconds(lambda: batch.gauss_newton(w, solver="sample").J)
+        alone = seconds(lambda: [single.gauss_newton(w, solver="sample").J for single in singles])
+        step = seconds(lambda: batch.value(w + batch.gauss_newton(w, solver="sample").solve(0.01)))
+    return (step - together + alone) / step

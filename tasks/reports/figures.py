@@ -1,0 +1,121 @@
+"""Curves of several optimizers on one pair of axes: the median over seeds, in a band for the range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
+
+from minidl.tasks.reports import style, summary
+from minidl.tasks.runs.results import Result
+
+Styles: TypeAlias = Mapping[str, Mapping[str, Any]]
+
+LABELS = {
+    "seconds": "seconds of training",
+    "samples": "training samples seen",
+    "train_loss": "training loss",
+    "train_accuracy": "training accuracy",
+    "test_loss": "test loss",
+    "test_accuracy": "test accuracy",
+    "return": "greedy return",
+    "q_value": "mean of max Q",
+    "update_seconds": "seconds an update",
+}
+
+
+@matplotlib.rc_context(style.RC)
+def race(results: Sequence[Result], styles: Styles) -> Figure:
+    """One task's curves, against steps and against seconds."""
+    metric = summary.metric_of(results)
+    if metric is summary.RETURN:
+        panels = [("return", "step"), ("return", "seconds"), ("train_loss", "step")]
+        panels += [("train_loss", "seconds"), ("q_value", "step"), ("update_seconds", "step")]
+    else:
+        panels = [(name, axis) for name in ("train_loss", metric.curve) for axis in ("step", "seconds")]
+    figure = Figure(figsize=(9.6, 0.5 + 1.5 * len(panels)))
+    for axes, (name, axis) in zip(figure.subplots(len(panels) // 2, 2).flat, panels):
+        draw(axes, results, name, axis, styles)
+    figure.suptitle(style.literal(results[0].settings.task), fontweight="bold")
+    legend(figure, results, styles)
+    return figure
+
+
+def draw(axes: Axes, results: Sequence[Result], name: str, axis: str, styles: Styles) -> None:
+    """The curve called `name` against "step", "samples" or "seconds". A run that diverged ends in ×."""
+    drawn = [run for run in results if name in run.curves and run.curves[name].step]
+    ends = [_points(run, name, axis)[0][-1] for run in drawn if run.ok]
+    # Where one optimizer takes many times what another does, only a logarithmic axis shows both.
+    log_x = bool(ends) and max(ends) > 8 * min(ends) > 0
+    for optimizer, runs in summary.group(drawn, "optimizer").items():
+        if curves := [_points(run, name, axis, log_x) for run in runs if run.ok]:
+            x = max((x for x, _ in curves), key=lambda x: x[-1])
+            y = np.array([np.interp(x, *curve) for curve in curves])
+            axes.plot(x, np.median(y, axis=0), marker="o" if len(x) == 1 else "", **styles[optimizer])
+            axes.fill_between(x, y.min(0), y.max(0), color=styles[optimizer]["color"], alpha=0.16, lw=0)
+    if log_x:
+        log_scale(axes, "x")
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=axis == "step"))
+    if name.endswith("accuracy"):
+        _focus_on_the_top(axes, [run.curves[name].value for run in drawn if run.ok])
+    elif name.endswith(("loss", "seconds")) and ends and axes.dataLim.y1 > 3 * axes.dataLim.y0 > 0:
+        log_scale(axes, "y")
+    if ends:  # The runs that finished decide the limits.
+        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+    for run in drawn:
+        if not run.ok:
+            _mark_divergence(axes, *_points(run, name, axis), styles[run.settings.optimizer])
+    steps = "environment steps" if summary.metric_of(results) is summary.RETURN else "steps"
+    axes.set(xlabel=steps if axis == "step" else LABELS[axis], ylabel=LABELS[name])
+
+
+def legend(figure: Figure, results: Sequence[Result], styles: Styles) -> None:
+    handles, labels = [], []
+    for name, runs in summary.group(results, "optimizer").items():
+        handles.append(Line2D([], [], linewidth=2.5, **styles[name]))
+        labels.append(style.literal(name) + ("" if any(run.ok for run in runs) else f" ({runs[0].status})"))
+    columns = 7 if sum(map(len, labels)) < 70 else 4
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def log_scale(axes: Axes, which: str, ticks: int = 9) -> None:
+    """A logarithmic "x" or "y" axis with plain numbers on it, also where it spans less than a decade."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    crowded = 3 * math.log10(high / low) > ticks - 2
+    axis.set_major_locator(LogLocator(numticks=ticks) if crowded else LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _points(run: Result, name: str, axis: str, log_x: bool = False) -> tuple[Any, Any]:
+    curve = run.curves[name]
+    x, y = np.array(curve.seconds if axis == "seconds" else curve.step), np.array(curve.value)
+    x = x * (run.settings.batch_size if axis == "samples" else 1)
+    return (x[x > 0], y[x > 0]) if log_x else (x, y)
+
+
+def _focus_on_the_top(axes: Axes, accuracies: Sequence[Sequence[float]]) -> None:
+    """Every run starts at chance, but they differ near the top: show six times the worst final error."""
+    if accuracies:
+        bottom, top = axes.get_ylim()
+        error = max(1 - values[-1] for values in accuracies)
+        bottom = max(bottom, 1 - max(6 * error, 0.05))
+        axes.set_ylim(bottom, min(top, max(map(max, accuracies)) + 0.04 * (top - bottom)))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _mark_divergence(axes: Axes, x: Any, y: Any, line: Mapping[str, Any]) -> None:
+    axes.plot(x, y, linewidth=0.8, **line)
+    at = np.clip(x[-1], *axes.get_xlim())
+    top_edge = axes.get_xaxis_transform()
+    axes.plot(at, 1, "x", color=line["color"], markersize=8, mew=2, transform=top_edge, clip_on=False)

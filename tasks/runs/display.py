@@ -1,0 +1,114 @@
+"""What the terminal shows: progress bars while runs go on, and tables when they are over."""
+
+from __future__ import annotations
+
+import io
+import time
+from typing import Any, Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table as RichTable
+
+from minidl.tasks.reports import summary
+from minidl.tasks.runs import ranks, results
+from minidl.tasks.runs.results import Result, Settings
+
+REDRAW_INTERVAL = 0.1
+
+
+def console(**settings: Any) -> Console:
+    """Users' names are printed as they are, never read as markup."""
+    return Console(markup=False, highlight=False, emoji=False, force_jupyter=False, **settings)
+
+
+def say(text: str, style: str | None = None) -> None:
+    console().print(text, style=style, soft_wrap=True)
+
+
+def show(table: summary.Table, on: Console | None = None) -> None:
+    on = on or console()
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for i, heading in enumerate(table.headings):
+        is_figure = i > 0 and any(row[heading][:1].isdigit() for row in table.rows)
+        grid.add_column(heading, justify="right" if is_figure else "left", overflow="fold")
+    for row in table.rows:
+        grid.add_row(
+            *row.values(), style="red" if row.get("status", "").startswith(("div", "fail")) else None
+        )
+    on.print(f"\n{table.title}", style="bold")
+    on.print(grid)
+    if table.note:
+        on.print(table.note, style="dim")
+
+
+def as_text(table: summary.Table) -> str:
+    text = io.StringIO()
+    show(table, console(file=text, width=110))
+    return text.getvalue()
+
+
+class Bars:
+    """A bar for the run under way and one for them all. Where there is no terminal, a line a run.
+
+    They are redrawn between steps and off the clock: a thread of their own would disturb the timings.
+    """
+
+    def __init__(self, runs: int, silent: bool = False) -> None:
+        self.runs, self.done, self.skipped = runs, 0, 0
+        self.console = console(stderr=True)
+        self.console.quiet = silent or not ranks.is_first()
+        self.bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(30),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[note]}", markup=False),
+            console=self.console,
+            auto_refresh=False,
+            transient=True,
+            disable=not self.console.is_terminal,
+        )
+        self.whole = self.bars.add_task("all runs", total=runs, note="", visible=runs > 1)
+        self.current = self.bars.add_task("", total=1, note="")
+        self.drawn_at = 0.0
+
+    def __enter__(self) -> Self:
+        if self.console.is_terminal:
+            self.bars.start()
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if self.console.is_terminal:
+            self.bars.stop()
+        if error is KeyboardInterrupt:
+            self.console.print("Interrupted. The same command with --resume goes on from what was saved.")
+        if self.skipped:
+            self.console.print(f"Kept {self.skipped} of {self.runs} runs that had finished before.")
+
+    def start(self, settings: Settings) -> results.Progress:
+        self.bars.reset(self.current, description=_name(settings).ljust(32), note="")
+        return self._advance
+
+    def skip(self, result: Result) -> Result:
+        self.done += 1
+        self.skipped += 1
+        return result
+
+    def finish(self, result: Result) -> Result:
+        self.done += 1
+        if not self.console.is_terminal:
+            line = f"[{self.done}/{self.runs}] {_name(result.settings)}: {summary.outcome(result)}"
+            self.console.print(line, soft_wrap=True)
+        return result
+
+    def _advance(self, fraction: float, note: str) -> None:
+        if time.monotonic() > self.drawn_at + REDRAW_INTERVAL:
+            self.bars.update(self.whole, completed=self.done + fraction, note=f"{self.done}/{self.runs}")
+            self.bars.update(self.current, completed=fraction, note=note, refresh=True)
+            self.drawn_at = time.monotonic()
+
+
+def _name(settings: Settings) -> str:
+    return f"{settings.task}, {settings.optimizer}, seed {settings.seed}"

@@ -1,0 +1,201 @@
+"""The numba backend against the reference, with guard bytes around every buffer that a kernel touches."""
+
+import numpy as np
+import pytest
+
+import minidl as dl
+from minidl.backends.numba import lowering, program, recycling
+from minidl.backends.numba.code import LINE
+from tests.core.cases import TOLERANCES, random_case
+
+GUARD = 0xFF  # NaN in both dtypes, so reading a guard or memory that was never written spoils the result
+FAST, PLAIN = dl.get_backend("numba"), dl.get_backend("numpy")
+
+
+def assert_gaps_intact(arena, memory):
+    itemsize = LINE // arena.lanes
+    assert (memory[:LINE] == GUARD).all()
+    for area, copies in arena.areas:
+        stride = max(area.tile_stride, area.worker_stride)
+        ends = itemsize * (area.start + stride * np.arange(1, copies + 1))
+        assert (memory[ends[:, None] - np.arange(1, LINE + 1)] == GUARD).all()
+
+
+@pytest.fixture(autouse=True)
+def guards(monkeypatch):
+    allocate, run, arenas = program.Arena.allocate, program.Program.__call__, []
+
+    def poisoned(arena):
+        memory = allocate(arena)
+        memory[:] = GUARD
+        arenas.append((arena, memory))
+        return memory
+
+    def guarded(self, *arrays):
+        framed = {}
+        for a in arrays:
+            if a.flags.c_contiguous and a.dtype != np.uint8:
+                frame = np.full(a.nbytes + 8 * LINE, GUARD, np.uint8)
+                framed[id(a)] = frame, frame[4 * LINE : -4 * LINE].view(a.dtype).reshape(a.shape)
+                framed[id(a)][1][...] = a
+        program.THREAD.array = np.empty(0, np.uint8)
+        run(self, *(framed[id(a)][1] if id(a) in framed else a for a in arrays))
+        for a in (a for a in arrays if id(a) in framed):
+            frame, inside = framed[id(a)]
+            assert (frame[: 4 * LINE] == GUARD).all() and (frame[-4 * LINE :] == GUARD).all()
+            if a.tobytes() != inside.tobytes():
+                a[...] = inside  # an error if the array is read-only
+
+    monkeypatch.setattr(program.Arena, "allocate", poisoned)
+    monkeypatch.setattr(program.Program, "__call__", guarded)
+    yield arenas
+    for arena, memory in arenas:
+        assert_gaps_intact(arena, memory)
+
+
+def assert_close(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert np.linalg.norm(actual - expected) <= TOLERANCES[expected.dtype.name] * np.linalg.norm(expected)
+
+
+def everything(objective):
+    model, x, w = objective.model, objective.x, objective.model.params
+    passes = [model(x), model(x[:1]), model.jvp(x, w), model.jacobian(x[:5])]
+    return [*passes, objective.value_and_grad(w)[1], objective.per_sample_grads(w)]
+
+
+@pytest.mark.parametrize("seed", range(100, 160))
+def test_random_networks(seed, monkeypatch):
+    if seed % 3 == 0:  # the paths of large networks: work cut into pieces, and dense layers read in bands
+        monkeypatch.setattr(program, "WORTH_A_THREAD", 20)
+        monkeypatch.setattr(lowering, "LARGE", 0)
+        monkeypatch.setattr(lowering, "BAND", 3)
+    case, dtype = random_case(seed), ["float32", "float64"][seed % 4 > 0]
+    if seed % 5 == 0:  # enough tiles for the other way to a dense layer's gradient
+        rows = np.arange(270) % len(case.x)
+        case.x, case.y = case.x[rows], case.y[rows]
+    for fast, plain in zip(*(everything(case.objective(backend, dtype)) for backend in (FAST, PLAIN))):
+        assert_close(fast, plain)
+
+
+def test_the_guards_notice_a_stray_write(guards):
+    dl.Sequential([dl.Dense(3, 5), dl.ReLU()])(np.ones((4, 3)))
+    arena, memory = guards.pop(0)
+    assert_gaps_intact(arena, memory)
+    memory[4 * (arena.areas[0][0].start + arena.areas[0][0].size)] = 0
+    with pytest.raises(AssertionError):
+        assert_gaps_intact(arena, memory)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_matrix_products(seed):
+    rng = np.random.default_rng(seed)
+    dtype = ["float32", "float64"][seed % 2]
+    M, K, N = rng.choice([1, 3, 70, 201]), rng.choice([37, 300, 2111]), rng.choice([50, 129, 700])
+
+    def matrix(rows, columns):
+        wide = rng.standard_normal((rows, columns + 3), dtype)
+        return [wide[:, 3:], wide[:, 3:].copy(), np.asfortranarray(wide[:, 3:])][rng.integers(3)]
+
+    a, b = matrix(M, K), matrix(K, N)
+    assert_close(FAST.matmul(a, b), a @ b)
+    assert_close(np.tril(FAST.gram(a)), np.tril(a @ a.T))
+    rows = rng.integers(K, size=1500)
+    np.testing.assert_array_equal(FAST.take(b, rows), b[rows])
+    u, v = rng.standard_normal((2, 9, 101), dtype), rng.standard_normal((9, N), dtype)
+    outs = np.zeros((2, 18, 101 * N + 2), dtype)
+    for backend, out in zip((FAST, PLAIN), outs):
+        backend.outer_rows(u, v, out[:, 1:-1])
+    np.testing.assert_array_equal(*outs)
+
+
+@pytest.mark.parametrize("size", [4096, 5003, 300_001])
+def test_one_bad_number_is_found_wherever_it_is(size):
+    a = np.ones(size, np.float32)
+    assert FAST.all_finite(a)
+    for place, bad in [(0, np.nan), (size // 2, np.inf), (size - 1, -np.inf)]:
+        assert not FAST.all_finite(np.where(np.arange(size) == place, bad, a))
+
+
+def fusable(w, g, alpha):
+    w -= alpha * np.maximum(abs(g), 0.5) ** 2 / np.sqrt(1 + w * w)
+
+
+def not_elementwise(w, g, alpha):
+    w -= alpha * g / np.linalg.norm(g) + g[::-1].cumsum()
+
+
+def branching(w, g, alpha):
+    w -= np.sign(g) if alpha > 0 else g
+
+
+@pytest.mark.parametrize("update", [fusable, not_elementwise, branching])
+def test_a_users_update_gives_what_numpy_does(update):
+    w, g = np.random.default_rng(0).standard_normal((2, 5003), np.float32)
+    expected = w.copy()
+    update(expected, g, 0.1)
+    FAST.apply(update, w, g, 0.1)
+    np.testing.assert_allclose(w, expected, rtol=1e-5, atol=1e-6)
+
+
+def read_only(x):
+    x = x.copy()
+    x.flags.writeable = False
+    return x
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: np.repeat(x, 2, axis=3)[..., ::2],
+        lambda x: x[::-1].copy()[::-1],
+        np.asfortranarray,
+        read_only,
+        lambda x: x.astype(np.uint8),
+        lambda x: x.astype(np.int64),
+        lambda x: x.astype(">f4"),
+        np.ndarray.tolist,
+    ],
+)
+def test_any_form_of_the_same_numbers_gives_the_same_results(form):
+    case = random_case(5 * 6 + 3)
+    case.x = np.floor(3 * abs(case.x))
+    expected = everything(case.objective(FAST, "float32"))
+    case.x = form(case.x)
+    for actual, plain in zip(everything(case.objective(FAST, "float32")), expected):
+        np.testing.assert_array_equal(actual, plain)
+
+
+@pytest.mark.parametrize("samples", [1, 20])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "layers",
+    [
+        *([layer] for layer in (dl.ReLU(), dl.Tanh(), dl.Sigmoid(), dl.AvgPool2d(2), dl.MaxPool2d(3, 1))),
+        [dl.ReLU(), dl.MaxPool2d(2)],
+        [dl.MaxPool2d(2), dl.ReLU()],
+    ],
+    ids=str,
+)
+def test_nan_and_infinity_pass_through_as_in_the_reference(layers, dtype, samples):
+    rng = np.random.default_rng(0)
+    x = rng.choice([np.nan, np.inf, -np.inf, *rng.normal(size=20)], (samples, 3, 6, 6)).astype(dtype)
+    with np.errstate(all="ignore"):
+        models = (dl.Sequential(layers, dtype=dtype, backend=backend) for backend in (FAST, PLAIN))
+        fast, plain = (model.network.infer(model.params, x) for model in models)
+    assert np.isnan(plain).any()
+    np.testing.assert_allclose(fast, plain, rtol=1e-5, atol=1e-7)
+
+
+def test_memory_is_recycled_only_once_its_last_view_is_gone():
+    def fresh():
+        return recycling.empty((300, 400), np.dtype(np.float32))
+
+    FAST.release()
+    first = fresh()
+    address, view = first.ctypes.data, first[5:].T[::2]
+    del first
+    second = fresh()
+    assert not np.shares_memory(second, view)
+    del view
+    assert fresh().ctypes.data == address

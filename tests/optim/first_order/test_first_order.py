@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+import minidl as dl
+from minidl import optim
+from minidl.optim.functions.problems import Function
+from tests.optim.problems import path, positive_definite, quadratic
+
+RULES = [
+    ("SGD", {"lr": 0.02}),
+    ("SGD", {"lr": 0.02, "momentum": 0.9}),
+    ("SGD", {"lr": 0.02, "momentum": 0.9, "nesterov": True}),
+    *((name, {}) for name in ("Adagrad", "Adadelta", "RMSprop", "Adam", "AdamW")),
+    ("Adagrad", {"lr": 0.3, "eps": 0.1}),
+    ("Adadelta", {"lr": 2.0, "rho": 0.5, "eps": 1e-3}),
+    ("RMSprop", {"lr": 0.003, "alpha": 0.7, "eps": 0.1}),
+    ("Adam", {"lr": 0.03, "betas": (0.5, 0.8), "eps": 0.1}),
+    ("AdamW", {"lr": 0.03, "weight_decay": 0.5}),
+]
+
+
+@pytest.mark.parametrize(("name", "settings"), RULES)
+def test_matches_pytorch_for_100_steps(name, settings, backend, torch):
+    """The network is large enough for the numba backend to fuse the update."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(100, 16, 70)), rng.normal(size=(100, 16, 3))
+    model = dl.Sequential([dl.Dense(70, 60), dl.Tanh(), dl.Dense(60, 3)], dtype="float64", backend=backend)
+    net = torch.nn.Sequential(torch.nn.Linear(70, 60), torch.nn.Tanh(), torch.nn.Linear(60, 3)).double()
+    net.load_state_dict({key: torch.tensor(a) for key, a in model.state_dict().items()})
+    ours, theirs = getattr(optim, name)(**settings), getattr(torch.optim, name)(net.parameters(), **settings)
+    for batch in zip(x, y):
+        ours.step(dl.Objective(model, dl.MSE(), *batch), model.params)
+        theirs.zero_grad()
+        torch.nn.functional.mse_loss(net(torch.tensor(batch[0])), torch.tensor(batch[1])).backward()
+        theirs.step()
+    for key, a in model.state_dict().items():
+        np.testing.assert_allclose(a, net.state_dict()[key], rtol=0, atol=1e-10)
+
+
+def test_gradient_descent_multiplies_by_i_minus_alpha_a():
+    A, x0 = positive_definite(4), np.ones(4)
+    expected = np.linalg.matrix_power(np.eye(4) - 0.05 * A, 20) @ x0
+    np.testing.assert_allclose(path(optim.SGD(0.05), quadratic(A), x0, 20)[-1], expected)
+
+
+def test_nesterov_takes_its_gradient_at_the_look_ahead_point():
+    A, alpha, mu = positive_definite(3), 0.02, 0.9
+    x, velocity, ahead = np.ones(3), np.zeros(3), []
+    for _ in range(10):
+        velocity = mu * velocity - alpha * A @ (x + mu * velocity)
+        x = x + velocity
+        ahead.append(x + mu * velocity)
+    np.testing.assert_allclose(path(optim.SGD(alpha, mu, nesterov=True), quadratic(A), np.ones(3), 10), ahead)
+
+
+def test_on_a_constant_slope_adam_moves_by_alpha_and_adagrad_by_alpha_over_root_t():
+    slope = Function(lambda x: 1000 * x[0], lambda x: [1000])
+    t = np.arange(1, 6)
+    np.testing.assert_allclose(path(optim.Adam(0.1), slope, [0], 5)[:, 0], -0.1 * t)
+    np.testing.assert_allclose(path(optim.Adagrad(0.1), slope, [0], 5)[:, 0], -0.1 * np.cumsum(t**-0.5))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "cause"),
+    [
+        ("adam", {"lr": -1}, "lr must be"),
+        ("adam", {"lr": float("nan")}, "lr must be"),
+        ("adam", {"betas": (0.9, 1.0)}, "betas"),
+        ("adam", {"momentum": 0.9}, "unknown adam setting"),
+        ("sgd", {"nesterov": True}, "needs a momentum"),
+        ("lbfgs", {"memory": 0}, "memory"),
+        ("cg", {"beta": "xy"}, "unknown beta"),
+        ("bfgs", {"line_search": "golden"}, "unknown line search"),
+        ("lm", {"rule": "mine"}, "unknown rule"),
+        ("stochastic-lm", {"momentum": 1}, "momentum"),
+        ("adm", {}, "unknown optimizer"),
+    ],
+)
+def test_a_bad_setting_is_named(name, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        optim.make(name, **settings)
