@@ -14,7 +14,7 @@ from minidl.layers import AvgPool2d, Conv2d, Dense, Flatten, Layer, MaxPool2d, R
 from minidl.losses import MSE, CrossEntropy, Hinge, Loss
 from minidl.model import Sequential, load
 from minidl.objective import Objective
-from minidl.training import History, fit
+from minidl.training import History, descend, fit
 
 __all__ = [
     "BACKENDS",
@@ -43,6 +43,7 @@ __all__ = [
     "check_layer",
     "check_loss",
     "check_model",
+    "descend",
     "fit",
     "get_backend",
     "load",

@@ -30,7 +30,7 @@ class Curvature(Protocol):
     def gradient(self) -> Array: ...
 
     @property
-    def noise(self) -> Scalar:
+    def residual_variance(self) -> Scalar:
         """The mean square of the residuals, in G's units: divided by N where G = JᵀJ/N."""
 
     def __matmul__(self, v: Array) -> Array: ...

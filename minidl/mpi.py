@@ -180,8 +180,8 @@ class SharedGaussNewton(GaussNewtonMatrix):
         return self.shared.mean(self.local.gradient)
 
     @cached_property
-    def noise(self) -> Scalar:
-        return self.shared.mean(self.local.noise * self.local.N)[()] / self.N
+    def residual_variance(self) -> Scalar:
+        return self.shared.mean(self.local.residual_variance * self.local.N)[()] / self.N
 
     def __matmul__(self, v: Array) -> Array:
         return self.shared.mean(self.local @ v)

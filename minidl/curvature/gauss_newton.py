@@ -129,7 +129,7 @@ class GaussNewtonMatrix:
         return g + self.l2 * self.w if self.l2 else g
 
     @cached_property
-    def noise(self) -> Scalar:
+    def residual_variance(self) -> Scalar:
         return sum((part.r**2).sum() for part in self.passes()) / self.rows / self.N
 
     def __matmul__(self, v: Array) -> Array:

@@ -18,7 +18,7 @@ class JacobianCurvature:
         self.J, self.r = J, r
         self.value = float(r @ r) / 2
         self.gradient = J.T @ r
-        self.noise = float(r @ r) / r.size
+        self.residual_variance = float(r @ r) / r.size
         self._root: Array = None
         self._svd: Array = None
 

@@ -56,7 +56,7 @@ class StochasticLM(RelaxedOptimizer):
     def step(self, objective: Problem, w: Array) -> Step:
         eta, backend = self.next_share(objective), objective.backend
         G = objective.gauss_newton(w, one_row=True)
-        f, noise = backend.floats(G.value, G.noise)
+        f, noise = backend.floats(G.value, G.residual_variance)
         record = Step(f, accepted=False, valid=math.isfinite(f + noise))
         if not record.valid or noise == 0:
             return record

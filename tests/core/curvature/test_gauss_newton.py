@@ -98,7 +98,7 @@ def test_one_row_a_sample_keeps_the_gradient(loss, backend):
     r, grads = host(G.r), host(objective.per_sample_grads(w))
     assert_close(host(G.gradient), grads.mean(axis=0))
     assert_close(host(G.dense()), (grads.T / r**2) @ grads / 9)
-    assert float(G.noise) == pytest.approx(np.mean(r**2) / 9)
+    assert float(G.residual_variance) == pytest.approx(np.mean(r**2) / 9)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
