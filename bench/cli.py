@@ -15,7 +15,8 @@ import typer
 from typer import Argument, Option
 
 from minidl.bench.harness import report
-from minidl.bench.harness.suite import Options, Skipped, Table
+from minidl.bench.harness.suite import Options, Skipped
+from minidl.tasks.reports.table import Table
 
 # Each suite's function, imported on use, and what it measures.
 SUITES = {
@@ -97,7 +98,7 @@ def bench(
     for name in names:
         if table := _run(name, options):
             tables[name] = table
-            report.show(table)
+            table.show()
             _write(name, tables, options, out, page)
     if only and not tables:
         raise ValueError(f"no case ran whose name contains {only!r}")

@@ -7,58 +7,13 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from minidl.bench.harness.suite import Cell, Table
-
-
-def text(cell: Cell) -> str:
-    """Three significant digits, and every digit of a large number."""
-    if cell is None or isinstance(cell, str):
-        return cell or ""
-    if 0 < abs(cell) < 1e-3:
-        return f"{cell:.1e}"
-    return f"{cell:,.0f}" if abs(cell) >= 999.5 else f"{cell:.3g}"
-
-
-def grid(table: Table) -> list[list[str]]:
-    """The headings and then each row, as text, without the empty columns."""
-    filled = {heading for row in table.rows.values() for heading, cell in row.items() if cell is not None}
-    headings = [h for h in dict.fromkeys(h for row in table.rows.values() for h in row) if h in filled]
-    body = [[name, *(text(row.get(heading)) for heading in headings)] for name, row in table.rows.items()]
-    return [["", *headings], *body]
-
-
-def show(table: Table) -> None:
-    import rich.box
-    import rich.console
-    import rich.table
-
-    headings, *body = grid(table)
-    drawn = rich.table.Table(
-        title=table.title, box=rich.box.SIMPLE_HEAD, title_justify="left", pad_edge=False
-    )
-    for i, heading in enumerate(headings):
-        drawn.add_column(heading, justify="right" if i else "left", overflow="fold")
-    for row in body:
-        drawn.add_row(*row)
-    console = rich.console.Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200
-    console.print(drawn)
-    if table.note:
-        console.print(table.note + "\n")
-
-
-def markdown(table: Table) -> str:
-    headings, *body = grid(table)
-    rule = ["---", *["---:"] * (len(headings) - 1)]
-    lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in (headings, rule, *body)]
-    return "".join(f"| {line} |\n" for line in lines) + (f"\n{table.note}\n" if table.note else "")
+from minidl.tasks.reports.table import Table, cell_text
 
 
 def write_page(path: Path, name: str, table: Table) -> None:
     """Replace what stands between `<!-- name -->` and `<!-- end -->` in a Markdown file, or add a section."""
     page = path.read_text(encoding="utf-8") if path.exists() else ""
-    block = f"<!-- {name} -->\n{markdown(table)}<!-- end -->"
+    block = f"<!-- {name} -->\n{table.markdown()}<!-- end -->"
     page, found = re.subn(
         f"<!-- {re.escape(name)} -->.*?<!-- end -->", lambda _: block, page, flags=re.DOTALL
     )
@@ -114,4 +69,4 @@ def regressions(now: Mapping[str, Table], earlier: Mapping[str, Table], toleranc
     if not shared:
         raise ValueError("this run and the baseline have no speedup in common")
     fallen = [name for name in shared if not new[name] >= (1 - tolerance) * old[name]]
-    return [f"{name} fell from {text(old[name])} to {text(new[name])}" for name in fallen]
+    return [f"{name} fell from {cell_text(old[name])} to {cell_text(new[name])}" for name in fallen]

@@ -5,25 +5,10 @@ from __future__ import annotations
 import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from minidl.tasks.data import Dataset
-
-Cell: TypeAlias = float | str | None
-Row: TypeAlias = dict[str, Cell]
-
-
-@dataclass(frozen=True)
-class Table:
-    """What a suite measured. A column with "speedup" in its heading is held to `--baseline`."""
-
-    title: str
-    rows: dict[str, Row]
-    """From the name of a case to its cells, by heading."""
-    note: str = ""
-    plot: str = "speedup"
-    """The column to draw. Rows named "case: contender" are drawn side by side."""
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from minidl.bench.harness.suite import Options, Row, Table, dataset
+from minidl.bench.harness.suite import Options, dataset
 from minidl.bench.harness.training import Outcome, Recipe, train
 from minidl.tasks.data import Dataset
+from minidl.tasks.reports.table import Row, Table
 
 TARGETS = {"cifar10": 0.62, "mnist": 0.99}
 VALIDATION = 0.1

@@ -7,7 +7,7 @@ import itertools
 
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated
-from minidl.bench.harness.suite import Options, Row, Skipped, Table
+from minidl.bench.harness.suite import Options, Skipped
 from minidl.bench.harness.timing import (
     PEERS,
     Timing,
@@ -18,6 +18,7 @@ from minidl.bench.harness.timing import (
     peak_gflops,
     references,
 )
+from minidl.tasks.reports.table import Row, Table
 
 
 def backends(options: Options) -> Table:

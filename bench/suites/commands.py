@@ -12,9 +12,10 @@ from typing import Any
 
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated, python
-from minidl.bench.harness.suite import Options, Row, Skipped, Table, dataset
+from minidl.bench.harness.suite import Options, Skipped, dataset
 from minidl.bench.harness.timing import PEER_ENVIRONMENT, Timing, measure
 from minidl.bench.harness.training import Recipe, train_torch
+from minidl.tasks.reports.table import Row, Table
 
 MINIDL = ("-c", "from minidl.tasks.cli import main; main()")
 BATCH, LEARNING_RATE = 64, 0.002

@@ -11,7 +11,8 @@ import numpy as np
 
 from minidl import optim
 from minidl.bench.harness.process import isolated
-from minidl.bench.harness.suite import Options, Row, Skipped, Table, require
+from minidl.bench.harness.suite import Options, Skipped, require
+from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs.results import Settings
 
 STEPS, ROUNDS = 6000, 3

@@ -10,8 +10,9 @@ import minidl as dl
 from minidl import optim
 from minidl.bench.harness.case import LM_DAMPING
 from minidl.bench.harness.process import isolated, peak_megabytes
-from minidl.bench.harness.suite import Options, Row, Table, dataset
+from minidl.bench.harness.suite import Options, dataset
 from minidl.tasks import networks
+from minidl.tasks.reports.table import Row, Table
 
 INNER_ITERATIONS = 5
 JOBS = ("full-batch LM iteration", "full-batch L-BFGS step", "Adam epoch", "StochasticLM epoch", "inference")

@@ -9,8 +9,9 @@ import sys
 
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated
-from minidl.bench.harness.suite import Options, Row, Skipped, Table
+from minidl.bench.harness.suite import Options, Skipped
 from minidl.bench.harness.timing import Timing, chosen, disagreement, gflops, measure, peak_gflops, references
+from minidl.tasks.reports.table import Row, Table
 
 CASES = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64)]
 

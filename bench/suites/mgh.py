@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from minidl import optim
-from minidl.bench.harness.suite import Options, Row, Table
+from minidl.bench.harness.suite import Options
 from minidl.bench.suites.mgh_problems import PROBLEMS, SumOfSquares
 from minidl.interfaces import Array
+from minidl.tasks.reports.table import Row, Table
 
 GTOL = 1e-5  # SciPy's default
 BUDGET = 5000

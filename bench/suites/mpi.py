@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import minidl as dl
 from minidl import mpi, optim
-from minidl.bench.harness.suite import Options, Row, Skipped, Table, dataset, require
+from minidl.bench.harness.suite import Options, Skipped, dataset, require
 from minidl.tasks import data, networks
+from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs import ranks
 from minidl.training import descend
 

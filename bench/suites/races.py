@@ -14,10 +14,11 @@ from typing import Any
 
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated
-from minidl.bench.harness.suite import Options, Row, Table, dataset
+from minidl.bench.harness.suite import Options, dataset
 from minidl.bench.harness.timing import PEER_ENVIRONMENT, Timing, disagreement, measure, references
 from minidl.bench.harness.training import Outcome, Recipe, train, train_torch
 from minidl.bench.harness.tuning import LONGER, TARGETS
+from minidl.tasks.reports.table import Row, Table
 
 SEEDS = range(5)
 MOST_ATTEMPTS = 4

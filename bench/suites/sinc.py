@@ -8,11 +8,12 @@ import statistics
 from dataclasses import replace
 
 from minidl.bench.harness.process import isolated
-from minidl.bench.harness.suite import Options, Row, Table, dataset
+from minidl.bench.harness.suite import Options, dataset
 from minidl.bench.harness.training import Recipe, train
 from minidl.bench.harness.tuning import SEED, VALIDATION
 from minidl.bench.suites.races import SEEDS
 from minidl.tasks.data import Dataset
+from minidl.tasks.reports.table import Row, Table
 
 SECONDS = 1.0
 # The data hold no noise that a batch could overfit, so LM runs as on a fixed function.

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from minidl.bench.harness.case import RULES, Case
 from minidl.bench.harness.networks import UNTUNED
-from minidl.bench.harness.suite import Options, Row, Table
+from minidl.bench.harness.suite import Options
 from minidl.bench.harness.timing import Timing, chosen, disagreement, gflops, measure, references
+from minidl.tasks.reports.table import Row, Table
 
 PAPER = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64), Case("flappy", 32)]
 PAPER += [Case("cartpole", 32)]

@@ -53,7 +53,7 @@ def compare(
     from minidl.tasks.runs.runner import Runner
 
     runner = Runner(data_dir)
-    names = o.names(optimizers, presets.PAPER_FIELD if preset == "paper" else presets.FIELD)
+    names = o.names(optimizers, presets.PAPER_OPTIMIZERS if preset == "paper" else presets.DEFAULT_OPTIMIZERS)
     given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
     given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
@@ -126,7 +126,7 @@ def tune(
     if ranges not in ("own", "paper"):
         raise ValueError(f"--ranges is own or paper, not {ranges!r}")
     runner = Runner(data_dir)
-    options = o.optimizer_options(o.names(optimizers, presets.FIELD), None, set_)
+    options = o.optimizer_options(o.names(optimizers, presets.DEFAULT_OPTIMIZERS), None, set_)
     given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "model": model}
     given |= {"seed": seed, "backend": backend, "dtype": dtype}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}

@@ -32,14 +32,14 @@ class Comparison:
     environment: dict[str, str] = field(default_factory=environment.describe)
 
     def __repr__(self) -> str:
-        return "\n".join(display.as_text(summary.standings(runs, self.target)) for runs in self._tasks())
+        return "\n".join(str(summary.standings(runs, self.target)) for runs in self._tasks())
 
     def _repr_html_(self) -> str:
         return self.report.fragment()
 
     def print(self) -> None:
         for runs in self._tasks():
-            display.show(summary.standings(runs, self.target))
+            summary.standings(runs, self.target).show()
             for line in summary.remarks(runs):
                 display.say(line)
 

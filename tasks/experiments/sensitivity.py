@@ -12,6 +12,7 @@ from matplotlib.ticker import PercentFormatter
 
 from minidl.tasks.experiments.tuning import Tuning, score, score_label, value_of
 from minidl.tasks.reports import figures, style, summary
+from minidl.tasks.runs import metrics
 
 
 @matplotlib.rc_context(style.RC)
@@ -28,10 +29,10 @@ def sensitivity(tuning: Tuning, task: str, styles: figures.Styles) -> Figure:
             _panel(axes, tuning, task, optimizer, name, styles[optimizer])
         for axes in column[len(space) :]:
             axes.set_axis_off()
-    metric = summary.metric_of(trials)
-    if metric is summary.ACCURACY:
+    metric = metrics.metric_of(trials)
+    if metric is metrics.ACCURACY:
         grid[0, 0].yaxis.set_major_formatter(PercentFormatter(1))
-    elif metric is summary.TEST_LOSS and any(trial.ok for trial in trials):
+    elif metric is metrics.TEST_LOSS and any(trial.ok for trial in trials):
         figures.log_scale(grid[0, 0], "y")
     figure.supylabel(score_label(trials), fontsize=10)
     figure.suptitle(style.literal(task), fontweight="bold")
@@ -40,7 +41,7 @@ def sensitivity(tuning: Tuning, task: str, styles: figures.Styles) -> Figure:
 
 def _panel(axes: Axes, tuning: Tuning, task: str, optimizer: str, name: str, line: Mapping[str, Any]) -> None:
     values, best = tuning.spaces[task, optimizer][name], tuning.best(task, optimizer)
-    worst_edge = 0.02 if summary.metric_of(tuning.trials_of(task, optimizer)).sign > 0 else 0.98
+    worst_edge = 0.02 if metrics.metric_of(tuning.trials_of(task, optimizer)).sign > 0 else 0.98
     numeric = all(isinstance(value, int | float) for value in values)
     for trial in tuning.trials_of(task, optimizer):
         if (value := value_of(trial.settings, name)) is None:

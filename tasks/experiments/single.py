@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from minidl.tasks.reports import summary
-from minidl.tasks.runs import display, folders, ranks
+from minidl.tasks.runs import display, folders, metrics, ranks
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.results import Result, Settings, read_json
 from minidl.tasks.runs.runner import Runner, files_of
@@ -28,7 +27,7 @@ def train(runner: Runner, settings: Settings, out: Path, *, resume: bool = False
             result = runner.run(settings, checkpoint, bars.start(settings))
         if ranks.is_first():
             result.save(out / "result.json")
-    display.say(summary.outcome(result), "bold")
+    display.say(metrics.outcome(result), "bold")
     display.say(f"Result: {out / 'result.json'}\nModel:  {out / 'checkpoint.npz'}")
     return result
 

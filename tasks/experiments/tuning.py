@@ -17,7 +17,8 @@ import numpy as np
 
 from minidl.tasks.reports import summary
 from minidl.tasks.reports.report import Report
-from minidl.tasks.runs import folders, optimizers, presets
+from minidl.tasks.reports.table import Row, Table
+from minidl.tasks.runs import folders, metrics, optimizers, presets
 from minidl.tasks.runs.results import Result, Settings
 from minidl.tasks.runs.runner import Runner, folder_of
 
@@ -52,18 +53,18 @@ class Tuning:
         tasks = dict.fromkeys(task for task, _ in self.spaces)
         return {task: {o: self.chosen(t, o) for t, o in self.spaces if t == task} for task in tasks}
 
-    def tables(self) -> list[summary.Table]:
+    def tables(self) -> list[Table]:
         tables = []
         for task, trials in summary.group(self.trials, "task").items():
-            metric, rows = summary.metric_of(trials), []
+            metric = metrics.metric_of(trials)
+            rows: dict[str, Row] = {}
             for optimizer, own in summary.group(trials, "optimizer").items():
                 best = max(own, key=merit)
                 first, last = (metric.text(score(t)) if t.ok else t.status for t in (own[0], best))
-                row = {"optimizer": optimizer, "first trial": first, "best": last}
-                rows.append(row | {"settings": best.settings.recipe()})
+                rows[optimizer] = {"first trial": first, "best": last, "settings": best.settings.recipe()}
             each = f"{len(own)} trials of {best.settings.budget()} each"
             tables.append(
-                summary.Table(f"{task}: {score_label(trials)}", rows, f"Each optimizer had {each}.")
+                Table(f"{task}: {score_label(trials)}", rows, f"Each optimizer had {each}.", "optimizer")
             )
         return tables
 
@@ -82,14 +83,14 @@ class Tuning:
 
 def score(trial: Result) -> float:
     """The validation figure. For a game it is the mean of its evaluations: early and steady both count."""
-    metric = summary.metric_of([trial])
-    return statistics.fmean(trial.curves["return"].value) if metric is summary.RETURN else metric.of(trial)
+    metric = metrics.metric_of([trial])
+    return statistics.fmean(trial.curves["return"].value) if metric is metrics.RETURN else metric.of(trial)
 
 
 def score_label(trials: Sequence[Result]) -> str:
-    metric = summary.metric_of(trials)
+    metric = metrics.metric_of(trials)
     return (
-        "mean validation return" if metric is summary.RETURN else metric.label.replace("test", "validation")
+        "mean validation return" if metric is metrics.RETURN else metric.label.replace("test", "validation")
     )
 
 
@@ -97,7 +98,7 @@ def merit(trial: Result) -> tuple[float, float]:
     """More is better. Equal accuracies are told apart by the validation loss."""
     if not trial.ok:
         return -math.inf, -math.inf
-    return summary.metric_of([trial]).sign * score(trial), -(trial.test_loss or 0.0)
+    return metrics.metric_of([trial]).sign * score(trial), -(trial.test_loss or 0.0)
 
 
 def search(

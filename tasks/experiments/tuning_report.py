@@ -31,7 +31,7 @@ def tune(
     if not ranks.is_first():
         return
     for table in found.tables():
-        display.show(table)
+        table.show()
     machine = environment.describe()
     command = shlex.join(["minidl", *sys.argv[1:]])
     write_json(out / "tuned.json", {"command": command, "environment": machine, "settings": found.preset()})

@@ -15,7 +15,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from minidl.tasks.reports import summary
-from minidl.tasks.runs.presets import PAPER_FIELD
+from minidl.tasks.runs.presets import PAPER_OPTIMIZERS
 from minidl.tasks.runs.results import Result
 
 Heat: TypeAlias = Mapping[str, Result]
@@ -82,7 +82,7 @@ def judge(parts: Mapping[str, Sequence[Result]], speedups: Mapping[str, float]) 
         Verdict(
             "5a. The optimizer does not affect CartPole's Q-values",
             "The final Q-values of the four are within 10%.",
-            on_both(lambda heat: _alike(final(heat[o], "q_value") for o in PAPER_FIELD), ["cartpole"]),
+            on_both(lambda heat: _alike(final(heat[o], "q_value") for o in PAPER_OPTIMIZERS), ["cartpole"]),
         ),
         Verdict(
             "5b. In Flappy Bird's Q-values LM leads CG and SGD, which lead L-BFGS",
@@ -180,7 +180,7 @@ def _lm_grows(results: Sequence[Result]) -> int:
 
 
 def _flappy_order(heat: Heat) -> int:
-    q = {name: final(heat[name], "q_value") for name in PAPER_FIELD}
+    q = {name: final(heat[name], "q_value") for name in PAPER_OPTIMIZERS}
     return min(min(_below(q["lbfgs"], q[name]), _below(q[name], q["lm"])) for name in ("sgd", "cg"))
 
 

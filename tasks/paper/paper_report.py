@@ -15,8 +15,8 @@ from minidl.tasks.paper import claims
 from minidl.tasks.reports import figures, style, summary
 from minidl.tasks.reports.figures import Styles
 from minidl.tasks.reports.report import Report
-from minidl.tasks.reports.summary import Table
-from minidl.tasks.runs.presets import FIELD
+from minidl.tasks.reports.table import Row, Table
+from minidl.tasks.runs.presets import DEFAULT_OPTIMIZERS
 from minidl.tasks.runs.results import Result
 
 Parts: TypeAlias = Mapping[str, Sequence[Result]]
@@ -36,7 +36,7 @@ def report(
     speedups: Mapping[str, float],
     machine: Mapping[str, str],
 ) -> Report:
-    page = Report("Do optimization methods in deep learning matter?", list(FIELD))
+    page = Report("Do optimization methods in deep learning matter?", list(DEFAULT_OPTIMIZERS))
     seeds = len(summary.group(parts["paper"], "seed"))
     page.paragraph(
         "The experiments of Ozyildirim and Kiran (2020), with the settings of their Table 1 and again "
@@ -80,11 +80,11 @@ def report(
 
 
 def verdict_table(verdicts: Sequence[claims.Verdict]) -> Table:
-    rows = [
-        {"claim": v.claim} | {s: v.on(p) if p in v.findings else summary.MISSING for p, s in SIDES.items()}
+    rows: dict[str, Row] = {
+        v.claim: {side: v.on(part) if part in v.findings else summary.MISSING for part, side in SIDES.items()}
         for v in verdicts
-    ]
-    return Table("The paper's claims", rows)
+    }
+    return Table("The paper's claims", rows, names="claim")
 
 
 def evidence_table(verdicts: Sequence[claims.Verdict]) -> Table:
@@ -92,12 +92,11 @@ def evidence_table(verdicts: Sequence[claims.Verdict]) -> Table:
         tasks = {word: [t for t, vote in findings.items() if vote == n] for n, word in claims.WORDS.items()}
         return "; ".join(f"{word} on {', '.join(names)}" for word, names in tasks.items() if names)
 
-    rows = [
-        {"claim": v.claim.split(".")[0], "rule": v.rule}
-        | {side: by_word(v.findings.get(part, {})) for part, side in SIDES.items()}
-        for v in verdicts
-    ]
-    return Table("Rules and findings", rows, RULES)
+    rows: dict[str, Row] = {}
+    for verdict in verdicts:
+        findings = {side: by_word(verdict.findings.get(part, {})) for part, side in SIDES.items()}
+        rows[verdict.claim.split(".")[0]] = {"rule": verdict.rule, **findings}
+    return Table("Rules and findings", rows, RULES, "claim")
 
 
 @matplotlib.rc_context(style.RC)

@@ -68,7 +68,7 @@ def reproduce(runner: Runner, size: Size, out: Path, backend: str, dtype: str) -
     verdicts, machine = claims.judge(parts, speedups), environment.describe()
     judged = [{**asdict(v), "verdicts": {part: v.on(part) for part in v.findings}} for v in verdicts]
     comparison.write_results(out, parts, environment=machine, claims=judged, speedups=speedups)
-    display.show(paper_report.verdict_table(verdicts))
+    paper_report.verdict_table(verdicts).show()
     display.say(f"\nReport: {paper_report.report(parts, verdicts, speedups, machine).save(out)}")
 
 
@@ -80,11 +80,11 @@ def _fields(runner: Runner, size: Size, common: dict[str, Any]) -> dict[str, lis
         data = runner.dataset(task)
         assert data
         samples = size.share * len(data.x_train)
-        for name in presets.PAPER_FIELD:
+        for name in presets.PAPER_OPTIMIZERS:
             steps = math.ceil(samples / presets.table_1(task, name, is_game=False)["batch_size"])
             given = common | {"steps": steps, "evaluations": 10}
             fields["paper"].append(presets.settings_for(runner, task, name, "paper", given))
-        for name in presets.FIELD:
+        for name in presets.DEFAULT_OPTIMIZERS:
             given = common | {"seconds": size.seconds, "evaluations": 8}
             fields["tuned"].append(presets.settings_for(runner, task, name, "tuned", given))
         batch_size = presets.table_1(task, "lbfgs", is_game=False)["batch_size"]
@@ -93,7 +93,7 @@ def _fields(runner: Runner, size: Size, common: dict[str, Any]) -> dict[str, lis
             fields["limit"].append(Settings(task, f"lbfgs-{limit}", {"max_trials": limit}, **given))
     for task, steps in zip(claims.GAMES, (size.cartpole_steps, size.flappy_steps)):
         given = common | {"steps": steps, "agent": AGENTS[task], "evaluations": 2}
-        for part, field in (("paper", presets.PAPER_FIELD), ("tuned", presets.FIELD)):
+        for part, field in (("paper", presets.PAPER_OPTIMIZERS), ("tuned", presets.DEFAULT_OPTIMIZERS)):
             fields[part] += [presets.settings_for(runner, task, name, part, given) for name in field]
     return fields
 

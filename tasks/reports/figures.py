@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from minidl.tasks.reports import style, summary
+from minidl.tasks.runs import metrics
 from minidl.tasks.runs.results import Result
 
 Styles: TypeAlias = Mapping[str, Mapping[str, Any]]
@@ -34,8 +35,8 @@ LABELS = {
 @matplotlib.rc_context(style.RC)
 def race(results: Sequence[Result], styles: Styles) -> Figure:
     """One task's curves, against steps and against seconds."""
-    metric = summary.metric_of(results)
-    if metric is summary.RETURN:
+    metric = metrics.metric_of(results)
+    if metric is metrics.RETURN:
         panels = [("return", "step"), ("return", "seconds"), ("train_loss", "step")]
         panels += [("train_loss", "seconds"), ("q_value", "step"), ("update_seconds", "step")]
     else:
@@ -73,7 +74,7 @@ def draw(axes: Axes, results: Sequence[Result], name: str, axis: str, styles: St
     for run in drawn:
         if not run.ok:
             _mark_divergence(axes, *_points(run, name, axis), styles[run.settings.optimizer])
-    steps = "environment steps" if summary.metric_of(results) is summary.RETURN else "steps"
+    steps = "environment steps" if metrics.metric_of(results) is metrics.RETURN else "steps"
     axes.set(xlabel=steps if axis == "step" else LABELS[axis], ylabel=LABELS[name])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from minidl.tasks.reports import style
-from minidl.tasks.reports.summary import Table
+from minidl.tasks.reports.table import Table
 from minidl.tasks.runs.results import Settings
 
 if TYPE_CHECKING:
@@ -53,12 +53,7 @@ class Report:
         self._parts.append(f"<p>{escape(text)}</p>")
 
     def table(self, table: Table) -> None:
-        head = "".join(f"<th>{escape(heading)}</th>" for heading in table.headings)
-        body = "".join(f"<tr>{''.join(self._cell(*cell) for cell in row.items())}</tr>" for row in table.rows)
-        self._parts.append(
-            f'<div class="table"><table><caption>{escape(table.title)}</caption><tr>{head}</tr>{body}</table>'
-            f'<p class="note">{escape(table.note)}</p></div>'
-        )
+        self._parts.append(table.html({name: line["color"] for name, line in self.styles.items()}))
 
     def figure(self, name: str, figure: Figure, caption: str) -> None:
         """Add a figure, whose files will be called `name`."""
@@ -91,13 +86,6 @@ class Report:
         )
         (folder / "report.html").write_text(page, encoding="utf-8")
         return folder / "report.html"
-
-    def _cell(self, heading: str, text: str) -> str:
-        swatch = ""
-        if heading == "optimizer" and text in self.styles:
-            swatch = f'<span class="swatch" style="background:{self.styles[text]["color"]}"></span>'
-        opening = '<td class="short">' if len(text) < 25 else "<td>"
-        return f"{opening}{swatch}{escape(text)}</td>"
 
 
 def _render(figure: Figure, file_format: str) -> bytes:

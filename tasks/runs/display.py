@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import time
 from typing import Any, Self
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table as RichTable
 
-from minidl.tasks.reports import summary
-from minidl.tasks.runs import ranks, results
+from minidl.tasks.runs import metrics, ranks, results
 from minidl.tasks.runs.results import Result, Settings
 
 REDRAW_INTERVAL = 0.1
@@ -25,28 +21,6 @@ def console(**settings: Any) -> Console:
 
 def say(text: str, style: str | None = None) -> None:
     console().print(text, style=style, soft_wrap=True)
-
-
-def show(table: summary.Table, on: Console | None = None) -> None:
-    on = on or console()
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for i, heading in enumerate(table.headings):
-        is_figure = i > 0 and any(row[heading][:1].isdigit() for row in table.rows)
-        grid.add_column(heading, justify="right" if is_figure else "left", overflow="fold")
-    for row in table.rows:
-        grid.add_row(
-            *row.values(), style="red" if row.get("status", "").startswith(("div", "fail")) else None
-        )
-    on.print(f"\n{table.title}", style="bold")
-    on.print(grid)
-    if table.note:
-        on.print(table.note, style="dim")
-
-
-def as_text(table: summary.Table) -> str:
-    text = io.StringIO()
-    show(table, console(file=text, width=110))
-    return text.getvalue()
 
 
 class Bars:
@@ -99,7 +73,7 @@ class Bars:
     def finish(self, result: Result) -> Result:
         self.done += 1
         if not self.console.is_terminal:
-            line = f"[{self.done}/{self.runs}] {_name(result.settings)}: {summary.outcome(result)}"
+            line = f"[{self.done}/{self.runs}] {_name(result.settings)}: {metrics.outcome(result)}"
             self.console.print(line, soft_wrap=True)
         return result
 

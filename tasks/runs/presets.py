@@ -14,8 +14,8 @@ from minidl.tasks.runs import optimizers
 from minidl.tasks.runs.results import Settings, read_json
 from minidl.tasks.runs.runner import Runner
 
-FIELD = ("sgd", "adam", "cg", "lbfgs", "lm", "stochastic-lm")
-PAPER_FIELD = ("sgd", "cg", "lbfgs", "lm")
+DEFAULT_OPTIMIZERS = ("sgd", "adam", "cg", "lbfgs", "lm", "stochastic-lm")
+PAPER_OPTIMIZERS = ("sgd", "cg", "lbfgs", "lm")
 
 TUNED = Path(__file__).with_name("tuned.json")
 """The output of the `minidl tune` command that it names."""

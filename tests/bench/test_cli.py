@@ -7,8 +7,9 @@ import pytest
 
 from minidl.bench import cli
 from minidl.bench.harness import report
-from minidl.bench.harness.suite import Skipped, Table
+from minidl.bench.harness.suite import Skipped
 from minidl.bench.suites import steps
+from minidl.tasks.reports.table import Table
 
 NET = """
 import minidl as dl

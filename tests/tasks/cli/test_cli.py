@@ -47,10 +47,13 @@ def test_compare_on_digits_runs_the_whole_field_and_each_learns():
     outcome = minidl("compare", "--seeds", 1, "--epochs", 3)
     (out,) = Path("runs").iterdir()
     runs = read(out / "results.json")["runs"]
-    assert [run["settings"]["optimizer"] for run in runs] == list(presets.FIELD)
+    assert [run["settings"]["optimizer"] for run in runs] == list(presets.DEFAULT_OPTIMIZERS)
     assert all(run["test_accuracy"] > 0.75 and run["peak_memory"] > 0 for run in runs)
     assert len({run["curves"]["train_loss"]["value"][0] for run in runs}) == 1  # the same initial weights
-    assert all(name in outcome.out for name in presets.FIELD) and str(out / "report.html") in outcome.out
+    assert (
+        all(name in outcome.out for name in presets.DEFAULT_OPTIMIZERS)
+        and str(out / "report.html") in outcome.out
+    )
 
     page = (out / "report.html").read_text(encoding="utf-8")
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"} and np.__version__ in page

@@ -101,7 +101,7 @@ def test_the_tuned_preset_fits_todays_optimizers():
     recorded = presets.read_json(presets.TUNED)
     assert recorded["command"].startswith("minidl tune ")
     for task in ("digits", "mnist", "cifar10"):
-        assert set(presets.FIELD) <= set(recorded["settings"][task])
+        assert set(presets.DEFAULT_OPTIMIZERS) <= set(recorded["settings"][task])
         for name, chosen in recorded["settings"][task].items():
             optim.make(name, schedule=chosen["schedule"], **chosen["options"])
 

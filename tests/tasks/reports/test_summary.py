@@ -16,13 +16,13 @@ RUNS = [
 
 def test_standings_rank_by_the_median_and_a_lucky_seed_does_not_save_a_diverging_optimizer():
     rows = summary.standings(RUNS, target=0.85).rows
-    shown = [[row[h] for h in ("optimizer", "test accuracy", "to 85.00%", "status")] for row in rows]
+    shown = [[name, row["test accuracy"], row["to 85.00%"], row["status"]] for name, row in rows.items()]
     assert shown == [
         ["fast", "89.00%", "1.00 s", "finished"],
         ["slow", "82.00%", "never", "finished"],
         ["wild", "–", "1.00 s", "diverged 2/3"],
     ]
-    assert rows[0]["range"] == "88.00 to 93.00%"
+    assert rows["fast"]["range"] == "88.00 to 93.00%"
 
 
 def test_the_headline_admits_an_overlap():

@@ -1,0 +1,56 @@
+"""The number by which the runs of a task are ranked, and one run's outcome in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from minidl.tasks.runs.results import Result
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The one figure by which the runs of a task are ranked."""
+
+    label: str
+    field: str
+    curve: str
+    sign: int
+    """+1 if more is better, −1 if less is."""
+    pattern: str
+
+    def of(self, result: Result) -> float:
+        """A run that broke down counts as the worst possible, so that it cannot flatter a median."""
+        value = getattr(result, self.field)
+        return float(value) if result.ok and value is not None else -self.sign * math.inf
+
+    def text(self, value: float) -> str:
+        return format(value, self.pattern)
+
+
+ACCURACY = Metric("test accuracy", "test_accuracy", "test_accuracy", +1, ".2%")
+TEST_LOSS = Metric("test loss", "test_loss", "test_loss", -1, ".3g")
+RETURN = Metric("return", "mean_return", "return", +1, ".1f")
+TRAIN_LOSS = Metric("train loss", "train_loss", "train_loss", -1, ".3g")
+
+
+def metric_of(results: Iterable[Result]) -> Metric:
+    curves = {name for result in results for name in result.curves}
+    return RETURN if "q_value" in curves else ACCURACY if "test_accuracy" in curves else TEST_LOSS
+
+
+def outcome(result: Result) -> str:
+    """One run in one line."""
+    if not result.ok:
+        return f"{result.status}: {result.message}"
+    metric = metric_of([result])
+    label = metric.label.replace("test", "validation") if result.settings.holdout else metric.label
+    figures = f"{label} {metric.text(metric.of(result))}, train loss {TRAIN_LOSS.text(TRAIN_LOSS.of(result))}"
+    return f"{figures}, {duration(result.seconds)}" + (f"; {result.message}" if result.message else "")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.1:
+        return f"{1000 * seconds:.2g} ms" if seconds < 0.01 else f"{1000 * seconds:.0f} ms"
+    return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:,.1f} s"
