@@ -10,6 +10,10 @@ import typer
 from typer import Argument, Option
 
 from minidl.tasks.cli import options as o
+from minidl.tasks.cli.gradcheck import gradcheck
+from minidl.tasks.cli.play import play
+from minidl.tasks.cli.reproduce import reproduce
+from minidl.tasks.cli.trace import trace
 from minidl.tasks.runs import ranks
 
 app = typer.Typer(
@@ -57,8 +61,8 @@ def compare(
     given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
     given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
-    entrants = presets.entrants(runner, tasks, o.optimizer_options(names, lr, set_), preset, given)
-    comparison.race(runner, entrants, seeds, target, folders.choose("compare", out, resume))
+    setups = presets.settings_for_all(runner, tasks, o.optimizer_options(names, lr, set_), preset, given)
+    comparison.race(runner, setups, seeds, target, folders.choose("compare", out, resume))
 
 
 @app.command()
@@ -130,92 +134,13 @@ def tune(
     given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "model": model}
     given |= {"seed": seed, "backend": backend, "dtype": dtype}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
-    entrants = presets.entrants(runner, tasks, options, "defaults", given)
+    setups = presets.settings_for_all(runner, tasks, options, "defaults", given)
     keep = {name: [*own, *(["batch_size"] if batch_size else [])] for name, own in options.items()}
-    tuning_report.tune(runner, entrants, trials, ranges == "paper", keep, folders.choose("tune", out, resume))
+    tuning_report.tune(runner, setups, trials, ranges == "paper", keep, folders.choose("tune", out, resume))
 
 
-@app.command()
-def reproduce(
-    quick: Annotated[bool, Option("--quick", help="Short runs of one seed: a first look.")] = False,
-    seeds: Annotated[int | None, Option(min=1, metavar="N", help="Runs of each optimizer.")] = None,
-    out: o.Out = None,
-    resume: o.Resume = False,
-    backend: o.Backend = "numba",
-    dtype: o.Dtype = "float32",
-    data_dir: o.DataDir = None,
-) -> None:
-    """Repeat the paper's experiments, and judge its claims."""
-    from dataclasses import replace
-
-    from minidl.tasks.paper import reproduce as paper
-    from minidl.tasks.runs import folders
-    from minidl.tasks.runs.runner import Runner
-
-    size = paper.QUICK if quick else paper.FULL
-    size = replace(size, seeds=seeds or size.seeds)
-    paper.reproduce(Runner(data_dir), size, folders.choose("reproduce", out, resume), backend, dtype)
-
-
-@app.command()
-def trace(
-    problem: Annotated[
-        str, Argument(help="rosenbrock, quadratic, beale, himmelblau, network, or your own as file.py:name.")
-    ] = "rosenbrock",
-    optimizers: Annotated[str | None, Option(metavar="A,B", help=f"From {o.OPTIMIZERS}.")] = None,
-    start: Annotated[str | None, Option(metavar="X,Y", help="Where the paths begin.")] = None,
-    steps: Annotated[int, Option(min=1, metavar="N", help="The most steps that an optimizer takes.")] = 500,
-    lr: Annotated[float | None, Option(metavar="X", help="The learning rate.")] = None,
-    gif: Annotated[bool, Option("--gif", help="Also animate the paths.")] = False,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")] = None,
-) -> None:
-    """Draw paths, line searches, damping and curvature."""
-    from minidl.tasks.runs import folders
-    from minidl.tasks.tracing import trace
-
-    folder, point = folders.choose("trace", out), o.numbers(start, "--start")
-    pictures = trace(
-        problem, o.names(optimizers) or None, out=folder, start=point, steps=steps, lr=lr, gif=gif
-    )
-    print(*pictures, sep="\n")
-
-
-@app.command()
-def gradcheck(
-    model: Annotated[str | None, Option(metavar="NAME", help="A task's network, or net.py:make.")] = None,
-    input_shape: Annotated[str | None, Option(metavar="C,H,W", help="The shape of one sample.")] = None,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Plot the error against the step size.")] = None,
-    seed: Annotated[int, Option(min=0, metavar="N", help="Decides the points and directions.")] = 0,
-    backend: Annotated[str, Option(metavar="NAME", help="numba, numpy or cupy.")] = "numba",
-) -> None:
-    """Check every derivative against finite differences."""
-    from minidl.tasks.experiments.gradcheck import gradcheck
-
-    shape = tuple(map(int, o.numbers(input_shape, "--input-shape") or ())) or None
-    if not gradcheck(backend=backend, model=model, input_shape=shape, seed=seed, plot=plot):
-        raise typer.Exit(1)
-
-
-@app.command()
-def play(
-    game: Annotated[str, Argument(metavar="GAME|DIR", help="A game, or the folder of a run to watch.")],
-    agent: Annotated[
-        Path | None, Option(metavar="PATH", help="A run's folder or model. With none, you play flappy.")
-    ] = None,
-    gif: Annotated[Path | None, Option(metavar="FILE", help="Write a GIF, and open no window.")] = None,
-    episodes: Annotated[int | None, Option(min=1, metavar="N", help="How many to play.")] = None,
-    seconds: Annotated[float | None, Option(metavar="S", help="Stop after this much play.")] = None,
-    seed: Annotated[int, Option(min=0, metavar="N", help="Decides the episodes.")] = 0,
-    backend: Annotated[str, Option(metavar="NAME", help="numba, numpy or cupy.")] = "numba",
-) -> None:
-    """Watch a trained agent, or play Flappy Bird yourself."""
-    from minidl.tasks import rl
-    from minidl.tasks.runs import folders
-
-    if agent is None and Path(game).exists() and game not in ("cartpole", "flappy"):
-        game, agent = folders.task_of(Path(game)), Path(game)
-    scores = rl.play(game, agent, gif=gif, episodes=episodes, seed=seed, seconds=seconds, backend=backend)
-    print(*scores, sep="\n")
+for command in (reproduce, trace, gradcheck, play):
+    app.command()(command)
 
 
 def main() -> None:

@@ -50,19 +50,19 @@ def compare(
     out: a folder that gets each run as it ends, and the report; `resume` goes on from what is there.
     """
     budget = {"epochs": epochs, "steps": steps, "seconds": seconds, "batch_size": batch_size}
-    runner, entrants = _prepare(make_model, loss, data, optimizers, budget, progress)
+    runner, setups = _prepare(make_model, loss, data, optimizers, budget, progress)
     folder = None if out is None else Path(out)
-    comparison.seeded(entrants, seeds)  # A bad count is refused before the tuning, not after it.
+    comparison.seeded(setups, seeds)  # A bad count is refused before the tuning, not after it.
     if folder:
-        plan = {"command": "tasks.compare", "seeds": seeds, "trials": trials, **comparison.describe(entrants)}
-        model = runner.model(entrants[0])
+        plan = {"command": "tasks.compare", "seeds": seeds, "trials": trials, **comparison.describe(setups)}
+        model = runner.model(setups[0])
         folders.claim(folder, plan | {"model": repr(model), "loss": type(loss).__name__}, resume=resume)
     tuned = None
     if trials:
-        keep = {s.optimizer: ["batch_size"] for s in entrants if batch_size}
-        tuned = tuning.search(runner, entrants, trials, folder, keep=keep)
-        entrants = [replace(s, **tuned.chosen(s.task, s.optimizer)) for s in entrants]
-    result = Comparison(runner.run_all(comparison.seeded(entrants, seeds), folder), target, tuned)
+        keep = {s.optimizer: ["batch_size"] for s in setups if batch_size}
+        tuned = tuning.search(runner, setups, trials, folder, keep=keep)
+        setups = [replace(s, **tuned.chosen(s.task, s.optimizer)) for s in setups]
+    result = Comparison(runner.run_all(comparison.seeded(setups, seeds), folder), target, tuned)
     if folder:
         result.write(folder)
     return result
@@ -112,9 +112,11 @@ def _prepare(
     dataset = _dataset(data, model, loss)
     runner = Runner(None, {dataset.name: dataset}, factories, seeded_model, loss, silent=not progress)
     given = given | {"backend": model.backend.name, "dtype": model.dtype.name}
-    entrants = presets.entrants(runner, [dataset.name], {label: {} for label in entries}, "defaults", given)
-    runner.check(entrants)
-    return runner, entrants
+    setups = presets.settings_for_all(
+        runner, [dataset.name], {label: {} for label in entries}, "defaults", given
+    )
+    runner.check(setups)
+    return runner, setups
 
 
 def _factory(entry: Any) -> Factory:

@@ -16,7 +16,7 @@ from minidl.tasks.experiments.tuning import Tuning
 from minidl.tasks.reports import summary
 from minidl.tasks.reports.report import Report
 from minidl.tasks.runs import display, environment, folders, ranks
-from minidl.tasks.runs.results import Result, Settings, read_json, write_json
+from minidl.tasks.runs.results import RunResult, Settings, read_json, write_json
 from minidl.tasks.runs.runner import Runner, files_of, folder_of
 
 SPREAD = "Lines are medians over seeds and bands span all seeds. A × at the top marks a run that diverged."
@@ -26,7 +26,7 @@ SPREAD = "Lines are medians over seeds and bands span all seeds. A × at the top
 class Comparison:
     """The results of a race. It prints as a table, and a notebook shows its report."""
 
-    results: list[Result]
+    results: list[RunResult]
     target: float | None = None
     tuning: Tuning | None = None
     environment: dict[str, str] = field(default_factory=environment.describe)
@@ -60,7 +60,7 @@ class Comparison:
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Comparison:
         saved = read_json(Path(folder) / "results.json")
-        results = [Result.from_json(run) for run in saved["runs"]]
+        results = [RunResult.from_json(run) for run in saved["runs"]]
         return cls(results, saved.get("target"), environment=saved["environment"])
 
     @cached_property
@@ -85,40 +85,38 @@ class Comparison:
         report.machine(self.results[0].settings, self.environment)
         return report
 
-    def _tasks(self) -> list[list[Result]]:
+    def _tasks(self) -> list[list[RunResult]]:
         return list(summary.group(self.results, "task").values())
 
 
-def race(runner: Runner, entrants: Sequence[Settings], seeds: int, target: float | None, out: Path) -> None:
+def race(runner: Runner, setups: Sequence[Settings], seeds: int, target: float | None, out: Path) -> None:
     """`minidl compare`: run each entrant with each seed, after the last run that finished in `out`."""
-    runner.check(entrants)
-    budgets = {settings.task: settings.budget() for settings in entrants}
+    runner.check(setups)
+    budgets = {settings.task: settings.budget() for settings in setups}
     if target and target > 1 and any(getattr(runner.dataset(task), "classes", None) for task in budgets):
         raise ValueError(f"a target accuracy goes from 0 to 1, so {target:g} cannot be met")
-    folders.claim(out, {"command": "compare", "seeds": seeds, **describe(entrants)}, resume=True)
+    folders.claim(out, {"command": "compare", "seeds": seeds, **describe(setups)}, resume=True)
     lengths = " and ".join(f"{budget} on {task}" for task, budget in budgets.items())
-    display.say(
-        f"Racing {len(entrants) // len(budgets)} optimizers × {seeds} seeds for {lengths}, into {out}"
-    )
-    comparison = Comparison(runner.run_all(seeded(entrants, seeds), out), target)
+    display.say(f"Racing {len(setups) // len(budgets)} optimizers × {seeds} seeds for {lengths}, into {out}")
+    comparison = Comparison(runner.run_all(seeded(setups, seeds), out), target)
     if ranks.is_first():
         comparison.print()
         display.say(f"\nReport: {comparison.write(out)}")
 
 
-def seeded(entrants: Sequence[Settings], seeds: int, *within: str) -> dict[str, Settings]:
+def seeded(setups: Sequence[Settings], seeds: int, *within: str) -> dict[str, Settings]:
     """Seed by seed, so that a spell of load on the machine does not fall on one optimizer alone."""
     if seeds < 1:
         raise ValueError(f"seeds must be at least 1, got {seeds}")
-    runs = [replace(settings, seed=settings.seed + i) for i in range(seeds) for settings in entrants]
+    runs = [replace(settings, seed=settings.seed + i) for i in range(seeds) for settings in setups]
     return {folder_of(settings, *within): settings for settings in runs}
 
 
-def describe(entrants: Sequence[Settings]) -> dict[str, Any]:
-    return {f"{s.optimizer} on {s.task}": asdict(s) for s in entrants} | files_of(entrants)
+def describe(setups: Sequence[Settings]) -> dict[str, Any]:
+    return {f"{s.optimizer} on {s.task}": asdict(s) for s in setups} | files_of(setups)
 
 
-def write_results(folder: Path, parts: Mapping[str, Sequence[Result]], **facts: Any) -> None:
+def write_results(folder: Path, parts: Mapping[str, Sequence[RunResult]], **facts: Any) -> None:
     """results.json and curves.csv. Where an experiment has named parts, each run says which it is from."""
     runs = [({"part": part} if part else {}, run) for part, results in parts.items() for run in results]
     write_json(folder / "results.json", facts | {"runs": [part | asdict(run) for part, run in runs]})

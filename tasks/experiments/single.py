@@ -10,17 +10,17 @@ from pathlib import Path
 
 from minidl.tasks.runs import display, folders, metrics, ranks
 from minidl.tasks.runs.checkpoint import Checkpoint
-from minidl.tasks.runs.results import Result, Settings, read_json
+from minidl.tasks.runs.results import RunResult, Settings, read_json
 from minidl.tasks.runs.runner import Runner, files_of
 
 
-def train(runner: Runner, settings: Settings, out: Path, *, resume: bool = False) -> Result:
+def train(runner: Runner, settings: Settings, out: Path, *, resume: bool = False) -> RunResult:
     runner.check([settings])
     plan = {"command": "train", **asdict(settings), **files_of([settings])}
     folders.claim(out, plan, resume=resume)
     display.say(f"{settings.task}, {settings.optimizer} ({settings.recipe()}), {settings.budget()}")
     if ranks.agree((out / "result.json").exists()):
-        result = Result.from_json(read_json(out / "result.json"))
+        result = RunResult.from_json(read_json(out / "result.json"))
     else:
         checkpoint = Checkpoint(out / "checkpoint.npz")
         with display.Bars(1, runner.silent) as bars, _saving_on_interrupt(checkpoint):

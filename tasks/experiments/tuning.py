@@ -19,7 +19,7 @@ from minidl.tasks.reports import summary
 from minidl.tasks.reports.report import Report
 from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs import folders, metrics, optimizers, presets
-from minidl.tasks.runs.results import Result, Settings
+from minidl.tasks.runs.results import RunResult, Settings
 from minidl.tasks.runs.runner import Runner, folder_of
 
 Space: TypeAlias = Mapping[str, tuple[float, float] | list[Any]]
@@ -35,13 +35,13 @@ PAPER_SPACE: Space = {"lr": (1e-8, 1e-3), "batch_size": list(range(32, 1001, 32)
 class Tuning:
     """Every trial of a search, and the space that each (task, optimizer) had."""
 
-    trials: list[Result]
+    trials: list[RunResult]
     spaces: dict[tuple[str, str], Space]
 
-    def best(self, task: str, optimizer: str) -> Result:
+    def best(self, task: str, optimizer: str) -> RunResult:
         return max(self.trials_of(task, optimizer), key=merit)
 
-    def trials_of(self, task: str, optimizer: str) -> list[Result]:
+    def trials_of(self, task: str, optimizer: str) -> list[RunResult]:
         return [t for t in self.trials if (t.settings.task, t.settings.optimizer) == (task, optimizer)]
 
     def chosen(self, task: str, optimizer: str) -> dict[str, Any]:
@@ -81,20 +81,20 @@ class Tuning:
             )
 
 
-def score(trial: Result) -> float:
+def score(trial: RunResult) -> float:
     """The validation figure. For a game it is the mean of its evaluations: early and steady both count."""
     metric = metrics.metric_of([trial])
     return statistics.fmean(trial.curves["return"].value) if metric is metrics.RETURN else metric.of(trial)
 
 
-def score_label(trials: Sequence[Result]) -> str:
+def score_label(trials: Sequence[RunResult]) -> str:
     metric = metrics.metric_of(trials)
     return (
         "mean validation return" if metric is metrics.RETURN else metric.label.replace("test", "validation")
     )
 
 
-def merit(trial: Result) -> tuple[float, float]:
+def merit(trial: RunResult) -> tuple[float, float]:
     """More is better. Equal accuracies are told apart by the validation loss."""
     if not trial.ok:
         return -math.inf, -math.inf
@@ -103,7 +103,7 @@ def merit(trial: Result) -> tuple[float, float]:
 
 def search(
     runner: Runner,
-    entrants: Sequence[Settings],
+    setups: Sequence[Settings],
     trials: int,
     out: Path | None = None,
     *,
@@ -116,7 +116,7 @@ def search(
     """
     if trials < 1:
         raise ValueError(f"trials must be at least 1, got {trials}")
-    spaces = [(s, _space(runner, s, paper, (keep or {}).get(s.optimizer, ()))) for s in entrants]
+    spaces = [(s, _space(runner, s, paper, (keep or {}).get(s.optimizer, ()))) for s in setups]
     tuning = Tuning([], {(settings.task, settings.optimizer): space for settings, space in spaces})
     wide = math.ceil(2 * trials / 3)
     for numbers in filter(None, (range(wide), range(wide, trials))):

@@ -17,17 +17,17 @@ from minidl.tasks.runs.runner import Runner
 
 def tune(
     runner: Runner,
-    entrants: Sequence[Settings],
+    setups: Sequence[Settings],
     trials: int,
     paper: bool,
     keep: Mapping[str, Collection[str]],
     out: Path,
 ) -> None:
-    runner.check(entrants)
+    runner.check(setups)
     plan = {"command": "tune", "trials": trials, "ranges": "paper" if paper else "own"}
-    folders.claim(out, plan | comparison.describe(entrants), resume=True)
-    display.say(f"Tuning in {trials * len(entrants)} runs, into {out}")
-    found = tuning.search(runner, entrants, trials, out, paper=paper, keep=keep)
+    folders.claim(out, plan | comparison.describe(setups), resume=True)
+    display.say(f"Tuning in {trials * len(setups)} runs, into {out}")
+    found = tuning.search(runner, setups, trials, out, paper=paper, keep=keep)
     if not ranks.is_first():
         return
     for table in found.tables():
@@ -37,10 +37,10 @@ def tune(
     write_json(out / "tuned.json", {"command": command, "environment": machine, "settings": found.preset()})
     comparison.write_results(out, {"": found.trials}, environment=machine)
     tasks = list(summary.group(found.trials, "task"))
-    report = Report(f"Tuning on {', '.join(tasks)}", [settings.optimizer for settings in entrants])
+    report = Report(f"Tuning on {', '.join(tasks)}", [settings.optimizer for settings in setups])
     found.add_to(report)
-    report.machine(entrants[0], machine)
+    report.machine(setups[0], machine)
     display.say(f"\nReport: {report.save(out)}")
-    own_model = ["--model", entrants[0].model] if entrants[0].model else []
+    own_model = ["--model", setups[0].model] if setups[0].model else []
     race = ["minidl", "compare", *tasks, "--optimizers", ",".join(keep), *own_model, "--preset", str(out)]
     display.say(f"Race them: {shlex.join(race)}")

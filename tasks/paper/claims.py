@@ -16,9 +16,9 @@ from typing import TypeAlias
 
 from minidl.tasks.reports import summary
 from minidl.tasks.runs.presets import PAPER_OPTIMIZERS
-from minidl.tasks.runs.results import Result
+from minidl.tasks.runs.results import RunResult
 
-Heat: TypeAlias = Mapping[str, Result]
+Heat: TypeAlias = Mapping[str, RunResult]
 """The runs of one task from one seed, by optimizer."""
 
 Findings: TypeAlias = dict[str, int]
@@ -45,7 +45,7 @@ class Verdict:
         return WORDS[1 if set(found) == {1} else -1 if 2 * found.count(-1) >= len(found) else 0]
 
 
-def judge(parts: Mapping[str, Sequence[Result]], speedups: Mapping[str, float]) -> list[Verdict]:
+def judge(parts: Mapping[str, Sequence[RunResult]], speedups: Mapping[str, float]) -> list[Verdict]:
     """`parts` holds the "paper", "tuned" and "limit" runs; `speedups` is from `paper.parallel_speedup`."""
 
     def on_both(rule: Callable[[Heat], int], tasks: Sequence[str] = DATA_SETS + GAMES) -> dict[str, Findings]:
@@ -110,7 +110,7 @@ def judge(parts: Mapping[str, Sequence[Result]], speedups: Mapping[str, float]) 
     ]
 
 
-def final(run: Result, curve: str) -> float:
+def final(run: RunResult, curve: str) -> float:
     """Where a curve ends. A game's curves are noisy, so there it is the mean of their last fifth."""
     if not run.ok:
         return math.nan
@@ -118,17 +118,17 @@ def final(run: Result, curve: str) -> float:
     return statistics.fmean(values[-max(len(values) // 5, 1) :]) if run.env_steps else values[-1]
 
 
-def iteration_seconds(run: Result) -> float:
+def iteration_seconds(run: RunResult) -> float:
     """One step of L-BFGS may hold several iterations on the same batch."""
     return (run.seconds_per_step or math.nan) / int(run.settings.options.get("iterations", 1))
 
 
-def _by_task(rule: Callable[[Heat], int], results: Sequence[Result], tasks: Sequence[str]) -> Findings:
+def _by_task(rule: Callable[[Heat], int], results: Sequence[RunResult], tasks: Sequence[str]) -> Findings:
     by_task = summary.group(results, "task")
     return {task: _unanimous(map(rule, _heats(by_task[task]))) for task in tasks}
 
 
-def _heats(results: Sequence[Result]) -> Iterator[Heat]:
+def _heats(results: Sequence[RunResult]) -> Iterator[Heat]:
     return ({run.settings.optimizer: run for run in runs} for runs in summary.group(results, "seed").values())
 
 
@@ -146,7 +146,7 @@ def _alike(values: Iterable[float]) -> int:
     return 1 if all(math.isclose(a, b, rel_tol=ALIKE) for a in known for b in known) else -1
 
 
-def _lower_loss(a: Result, b: Result) -> int:
+def _lower_loss(a: RunResult, b: RunResult) -> int:
     """A run that diverged loses. Runs that descended different losses meet on their training error."""
     if not (a.ok and b.ok):
         return a.ok - b.ok
@@ -173,7 +173,7 @@ def _lm_fails_to_learn(heat: Heat) -> int:
     return _below(max(accuracy["lm"], accuracy.get("stochastic-lm", 0.0)), (1 - ALIKE) * accuracy["sgd"])
 
 
-def _lm_grows(results: Sequence[Result]) -> int:
+def _lm_grows(results: Sequence[RunResult]) -> int:
     lm = sorted(summary.group(results, "optimizer")["lm"], key=lambda run: run.parameters)
     times = [[iteration_seconds(run) for run in runs] for runs in summary.group(lm, "seed").values()]
     return _unanimous(min(_below(a, b) for a, b in pairwise(seed)) for seed in times)

@@ -17,9 +17,9 @@ from minidl.tasks.reports.figures import Styles
 from minidl.tasks.reports.report import Report
 from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs.presets import DEFAULT_OPTIMIZERS
-from minidl.tasks.runs.results import Result
+from minidl.tasks.runs.results import RunResult
 
-Parts: TypeAlias = Mapping[str, Sequence[Result]]
+Parts: TypeAlias = Mapping[str, Sequence[RunResult]]
 
 SIDES = {"paper": "Table 1", "tuned": "tuned"}
 RULES = (
@@ -129,7 +129,7 @@ def times(parts: Parts, styles: Styles) -> Figure:
     return figure
 
 
-def _bars(axes: Axes, position: int, runs: Sequence[Result], styles: Styles) -> None:
+def _bars(axes: Axes, position: int, runs: Sequence[RunResult], styles: Styles) -> None:
     by_optimizer = summary.group(runs, "optimizer")
     width = 0.8 / len(by_optimizer)
     for i, (name, own) in enumerate(by_optimizer.items()):
@@ -139,5 +139,5 @@ def _bars(axes: Axes, position: int, runs: Sequence[Result], styles: Styles) -> 
             axes.plot([x, x], [min(ms), max(ms)], color="black", linewidth=0.9)
 
 
-def _runs(parts: Parts, part: str, task: str) -> list[Result]:
+def _runs(parts: Parts, part: str, task: str) -> list[RunResult]:
     return summary.group(parts[part], "task")[task]

@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from minidl.tasks.reports import style, summary
 from minidl.tasks.runs import metrics
-from minidl.tasks.runs.results import Result
+from minidl.tasks.runs.results import RunResult
 
 Styles: TypeAlias = Mapping[str, Mapping[str, Any]]
 
@@ -33,7 +33,7 @@ LABELS = {
 
 
 @matplotlib.rc_context(style.RC)
-def race(results: Sequence[Result], styles: Styles) -> Figure:
+def race(results: Sequence[RunResult], styles: Styles) -> Figure:
     """One task's curves, against steps and against seconds."""
     metric = metrics.metric_of(results)
     if metric is metrics.RETURN:
@@ -49,7 +49,7 @@ def race(results: Sequence[Result], styles: Styles) -> Figure:
     return figure
 
 
-def draw(axes: Axes, results: Sequence[Result], name: str, axis: str, styles: Styles) -> None:
+def draw(axes: Axes, results: Sequence[RunResult], name: str, axis: str, styles: Styles) -> None:
     """The curve called `name` against "step", "samples" or "seconds". A run that diverged ends in ×."""
     drawn = [run for run in results if name in run.curves and run.curves[name].step]
     ends = [_points(run, name, axis)[0][-1] for run in drawn if run.ok]
@@ -78,7 +78,7 @@ def draw(axes: Axes, results: Sequence[Result], name: str, axis: str, styles: St
     axes.set(xlabel=steps if axis == "step" else LABELS[axis], ylabel=LABELS[name])
 
 
-def legend(figure: Figure, results: Sequence[Result], styles: Styles) -> None:
+def legend(figure: Figure, results: Sequence[RunResult], styles: Styles) -> None:
     handles, labels = [], []
     for name, runs in summary.group(results, "optimizer").items():
         handles.append(Line2D([], [], linewidth=2.5, **styles[name]))
@@ -98,7 +98,7 @@ def log_scale(axes: Axes, which: str, ticks: int = 9) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def _points(run: Result, name: str, axis: str, log_x: bool = False) -> tuple[Any, Any]:
+def _points(run: RunResult, name: str, axis: str, log_x: bool = False) -> tuple[Any, Any]:
     curve = run.curves[name]
     x, y = np.array(curve.seconds if axis == "seconds" else curve.step), np.array(curve.value)
     x = x * (run.settings.batch_size if axis == "samples" else 1)

@@ -8,27 +8,27 @@ from collections.abc import Callable, Iterable, Sequence
 
 from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs.metrics import TRAIN_LOSS, duration, metric_of
-from minidl.tasks.runs.results import Result
+from minidl.tasks.runs.results import RunResult
 
 MISSING = "–"
 
 
-def group(results: Iterable[Result], by: str) -> dict[str, list[Result]]:
+def group(results: Iterable[RunResult], by: str) -> dict[str, list[RunResult]]:
     """The results for each value of one setting, in the order that they came."""
-    groups: dict[str, list[Result]] = {}
+    groups: dict[str, list[RunResult]] = {}
     for result in results:
         groups.setdefault(getattr(result.settings, by), []).append(result)
     return groups
 
 
-def ranked(results: Sequence[Result]) -> dict[str, list[Result]]:
+def ranked(results: Sequence[RunResult]) -> dict[str, list[RunResult]]:
     """One task's runs by optimizer, the best median first."""
     metric = metric_of(results)
     groups = group(results, "optimizer").items()
     return dict(sorted(groups, key=lambda item: -metric.sign * statistics.median(map(metric.of, item[1]))))
 
 
-def default_target(results: Sequence[Result]) -> float | None:
+def default_target(results: Sequence[RunResult]) -> float | None:
     """Where the middle optimizer's worst seed ends, so that at least half of them get there."""
     metric = metric_of(results)
     ends = [
@@ -39,7 +39,7 @@ def default_target(results: Sequence[Result]) -> float | None:
     return metric.sign * statistics.median_low(ends) if ends else None
 
 
-def seconds_to(target: float, result: Result) -> float:
+def seconds_to(target: float, result: RunResult) -> float:
     """Training time at the first evaluation that met the target; infinite if none did."""
     metric = metric_of([result])
     curve = result.curves.get(metric.curve)
@@ -47,7 +47,7 @@ def seconds_to(target: float, result: Result) -> float:
     return next((t for t, value in points if metric.sign * (value - target) >= 0), math.inf)
 
 
-def standings(results: Sequence[Result], target: float | None = None) -> Table:
+def standings(results: Sequence[RunResult], target: float | None = None) -> Table:
     """One task's closing table."""
     metric = metric_of(results)
     target = default_target(results) if target is None else target
@@ -69,7 +69,7 @@ def standings(results: Sequence[Result], target: float | None = None) -> Table:
     return Table(results[0].settings.task, rows, note + "Times are for training alone.", "optimizer")
 
 
-def costs(results: Sequence[Result]) -> Table:
+def costs(results: Sequence[RunResult]) -> Table:
     """What each optimizer spent on one task."""
     counted = {"values": "losses", "gradients": "gradients", "jacobians": "Jacobians", "products": "products"}
     rows: dict[str, Row] = {}
@@ -86,7 +86,7 @@ def costs(results: Sequence[Result]) -> Table:
     return Table("Cost", rows, note, "optimizer")
 
 
-def settings_used(results: Sequence[Result]) -> Table:
+def settings_used(results: Sequence[RunResult]) -> Table:
     rows: dict[str, Row] = {
         name: {"settings": runs[0].settings.recipe(), "budget": runs[0].settings.budget()}
         for name, runs in group(results, "optimizer").items()
@@ -95,13 +95,13 @@ def settings_used(results: Sequence[Result]) -> Table:
     return Table("Settings", rows, note, "optimizer")
 
 
-def remarks(results: Iterable[Result]) -> list[str]:
+def remarks(results: Iterable[RunResult]) -> list[str]:
     """What runs had to say, such as why they broke down: a line for each optimizer."""
     said = group((run for run in results if run.message), "optimizer")
     return [f"{name}: {'; '.join(dict.fromkeys(run.message for run in runs))}" for name, runs in said.items()]
 
 
-def headline(results: Sequence[Result], target: float | None = None) -> str:
+def headline(results: Sequence[RunResult], target: float | None = None) -> str:
     """One task's outcome in a sentence or two."""
     metric = metric_of(results)
     scores = {name: [metric.of(run) for run in runs] for name, runs in ranked(results).items()}
@@ -140,7 +140,7 @@ def _range(values: Iterable[float], text: Callable[[float], str]) -> str:
     return f"{text(min(finite)).removesuffix('%')} to {text(max(finite))}" if finite else MISSING
 
 
-def _status(runs: Sequence[Result]) -> str:
+def _status(runs: Sequence[RunResult]) -> str:
     notable = [run.status for run in runs if not run.ok] or [
         run.status for run in runs if run.status != "finished"
     ]

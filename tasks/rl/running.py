@@ -17,7 +17,7 @@ from minidl.tasks.rl.dqn import DQN, DQNSettings, Update
 from minidl.tasks.rl.policy import Episodes, evaluate
 from minidl.tasks.rl.presets import preset
 from minidl.tasks.runs.checkpoint import Checkpoint, peak_memory
-from minidl.tasks.runs.results import Curve, Progress, Result, Settings
+from minidl.tasks.runs.results import Curve, Progress, RunResult, Settings
 
 CURVE_POINTS = 200
 UPDATE_CURVES = ("train_loss", "q_value", "update_seconds")  # in the order of Update's fields
@@ -64,7 +64,7 @@ def run(
     model: Sequential | None = None,
     checkpoint: Checkpoint | None = None,
     progress: Progress = lambda fraction, words: None,
-) -> Result:
+) -> RunResult:
     """Train, or go on from `checkpoint`. The checkpoint's model is the best so far, on raw observations."""
     game = games.find(settings.task)
     model = model or Sequential(game.layers(), settings.seed, settings.dtype, settings.backend)
@@ -114,9 +114,9 @@ def _evaluate(dqn: DQN, best: Sequential, returns: Curve, seconds: float) -> Non
         best.params = dqn.model.params
 
 
-def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log) -> Result:
+def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log) -> RunResult:
     model, counters = dqn.model, dqn.counters
-    result = Result(
+    result = RunResult(
         settings,
         "diverged" if log.diverged else "finished",
         seconds=log.seconds,

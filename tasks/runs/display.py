@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from minidl.tasks.runs import metrics, ranks, results
-from minidl.tasks.runs.results import Result, Settings
+from minidl.tasks.runs.results import RunResult, Settings
 
 REDRAW_INTERVAL = 0.1
 
@@ -65,12 +65,12 @@ class Bars:
         self.bars.reset(self.current, description=_name(settings).ljust(32), note="")
         return self._advance
 
-    def skip(self, result: Result) -> Result:
+    def skip(self, result: RunResult) -> RunResult:
         self.done += 1
         self.skipped += 1
         return result
 
-    def finish(self, result: Result) -> Result:
+    def finish(self, result: RunResult) -> RunResult:
         self.done += 1
         if not self.console.is_terminal:
             line = f"[{self.done}/{self.runs}] {_name(result.settings)}: {metrics.outcome(result)}"

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from minidl.tasks.runs.results import Result
+from minidl.tasks.runs.results import RunResult
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Metric:
     """+1 if more is better, −1 if less is."""
     pattern: str
 
-    def of(self, result: Result) -> float:
+    def of(self, result: RunResult) -> float:
         """A run that broke down counts as the worst possible, so that it cannot flatter a median."""
         value = getattr(result, self.field)
         return float(value) if result.ok and value is not None else -self.sign * math.inf
@@ -35,12 +35,12 @@ RETURN = Metric("return", "mean_return", "return", +1, ".1f")
 TRAIN_LOSS = Metric("train loss", "train_loss", "train_loss", -1, ".3g")
 
 
-def metric_of(results: Iterable[Result]) -> Metric:
+def metric_of(results: Iterable[RunResult]) -> Metric:
     curves = {name for result in results for name in result.curves}
     return RETURN if "q_value" in curves else ACCURACY if "test_accuracy" in curves else TEST_LOSS
 
 
-def outcome(result: Result) -> str:
+def outcome(result: RunResult) -> str:
     """One run in one line."""
     if not result.ok:
         return f"{result.status}: {result.message}"

@@ -30,7 +30,7 @@ _BATCH_SIZES = {"bfgs": 512, "stochastic-lm": 256}
 _LEARNING_RATES = {"gd": 0.1, "sgd": 0.1, "adam": 0.003, "adamw": 0.003}
 
 
-def entrants(
+def settings_for_all(
     runner: Runner,
     tasks: Sequence[str] | None,
     options: Mapping[str, dict[str, Any]],

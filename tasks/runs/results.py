@@ -81,7 +81,7 @@ class Curve:
 
 
 @dataclass
-class Result:
+class RunResult:
     """The outcome of one run. Figures that do not apply to its task are None."""
 
     settings: Settings
@@ -113,7 +113,7 @@ class Result:
         return self.status not in ("diverged", "failed")
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Result:
+    def from_json(cls, saved: Mapping[str, Any]) -> RunResult:
         curves = {
             name: Curve(c["step"], c["seconds"], [math.nan if v is None else v for v in c["value"]])
             for name, c in saved["curves"].items()

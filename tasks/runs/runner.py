@@ -15,7 +15,7 @@ from minidl.tasks import data, networks
 from minidl.tasks.runs import folders, optimizers, plugins, ranks, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.display import Bars
-from minidl.tasks.runs.results import Progress, Result, Settings, read_json
+from minidl.tasks.runs.results import Progress, RunResult, Settings, read_json
 
 LOSSES: dict[str, Loss] = {"cross-entropy": CrossEntropy(), "mse": MSE(), "hinge": Hinge()}
 
@@ -65,7 +65,7 @@ class Runner:
                 x, y = dataset.x_train[labels_at_both_ends], dataset.y_train[labels_at_both_ends]
                 Objective(model, self._losses(settings, dataset)[1], x, y)
 
-    def run(self, settings: Settings, checkpoint: Checkpoint | None, progress: Progress) -> Result:
+    def run(self, settings: Settings, checkpoint: Checkpoint | None, progress: Progress) -> RunResult:
         optimizer, model = self.optimizer(settings), self.model(settings)
         dataset = self.dataset(settings.task)
         if dataset is None or model is None:
@@ -77,19 +77,19 @@ class Runner:
         losses = self._losses(settings, dataset)
         return supervised.run(settings, optimizer, model, dataset, *losses, checkpoint, progress)
 
-    def run_all(self, plan: Mapping[str, Settings], out: Path | None) -> list[Result]:
+    def run_all(self, plan: Mapping[str, Settings], out: Path | None) -> list[RunResult]:
         """Each run, in the folder under `out` that its key names. Those that finished there are read back."""
         with Bars(len(plan), self.silent) as bars:
 
-            def run_one(key: str) -> Result:
+            def run_one(key: str) -> RunResult:
                 settings, folder = plan[key], out and out / key
                 if folder and (folder / "result.json").exists():
-                    return bars.skip(Result.from_json(read_json(folder / "result.json")))
+                    return bars.skip(RunResult.from_json(read_json(folder / "result.json")))
                 return bars.finish(self._survive(settings, folder, bars.start(settings)))
 
             return ranks.map(run_one, plan)
 
-    def _survive(self, settings: Settings, folder: Path | None, progress: Progress) -> Result:
+    def _survive(self, settings: Settings, folder: Path | None, progress: Progress) -> RunResult:
         """One run among many: its trouble must not end the others."""
         checkpoint = None
         if folder:
@@ -98,9 +98,9 @@ class Runner:
         try:
             result = self.run(settings, checkpoint, progress)
         except MemoryError as error:
-            result = Result(settings, "failed", str(error))
+            result = RunResult(settings, "failed", str(error))
         except (ArithmeticError, np.linalg.LinAlgError) as error:
-            result = Result(settings, "diverged", f"{type(error).__name__}: {error}")
+            result = RunResult(settings, "diverged", f"{type(error).__name__}: {error}")
         if folder:
             result.save(folder / "result.json")
         if checkpoint:

@@ -14,7 +14,7 @@ from minidl.interfaces import Stepper
 from minidl.tasks.data import Dataset
 from minidl.tasks.runs import ranks
 from minidl.tasks.runs.checkpoint import Checkpoint, peak_memory
-from minidl.tasks.runs.results import Curve, Progress, Result, Settings
+from minidl.tasks.runs.results import Curve, Progress, RunResult, Settings
 from minidl.training import descend
 
 MEASURED_SAMPLES = 5000
@@ -33,7 +33,7 @@ def run(
     descended: Loss,
     checkpoint: Checkpoint | None,
     progress: Progress,
-) -> Result:
+) -> RunResult:
     """Train on `descended` and report `loss`. Go on from `checkpoint` if it holds anything."""
     objective = ranks.share(Objective(model, descended, data.x_train, data.y_train), optimizer)
     rows = np.random.default_rng(0).permutation(len(data.x_train))[:MEASURED_SAMPLES]
@@ -116,9 +116,9 @@ def _stretch_schedule(optimizer: Stepper, history: History, done: float) -> None
         optimizer.prepare(total, history.steps_per_epoch)
 
 
-def _result(settings: Settings, history: History, curves: dict[str, Curve]) -> Result:
+def _result(settings: Settings, history: History, curves: dict[str, Curve]) -> RunResult:
     seconds = _seconds(history)
-    result = Result(settings, "finished", seconds=seconds, steps=history.step, curves=curves)
+    result = RunResult(settings, "finished", seconds=seconds, steps=history.step, curves=curves)
     result.seconds_per_step = seconds / history.step
     for name, curve in curves.items():
         setattr(result, name, curve.value[-1])

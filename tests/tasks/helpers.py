@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from minidl.tasks.cli import commands as cli
-from minidl.tasks.runs.results import Curve, Result, Settings
+from minidl.tasks.runs.results import Curve, RunResult, Settings
 
 
 @dataclass
@@ -54,4 +54,4 @@ def invented(optimizer, accuracies, *, seed=0, status="finished", task="t", **fi
     points = list(range(len(accuracies)))
     curves = {"test_accuracy": Curve(points, points, list(accuracies))}
     settings = Settings(task, optimizer, seed=seed, epochs=1)
-    return Result(settings, status, test_accuracy=accuracies[-1], train_loss=1.0, curves=curves, **fields)
+    return RunResult(settings, status, test_accuracy=accuracies[-1], train_loss=1.0, curves=curves, **fields)

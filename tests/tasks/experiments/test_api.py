@@ -70,8 +70,8 @@ def test_tuning_never_looks_at_the_test_set():
 
 def test_the_papers_ranges_stop_at_a_thousandth():
     runner = Runner(datasets={"d": data.from_arrays(*blobs(600))}, silent=True)
-    entrants = presets.entrants(runner, ["d"], {"sgd": {}, "lbfgs": {}}, "defaults", {"steps": 1})
-    trials = [trial.settings for trial in tuning.search(runner, entrants, 5, paper=True).trials]
+    setups = presets.settings_for_all(runner, ["d"], {"sgd": {}, "lbfgs": {}}, "defaults", {"steps": 1})
+    trials = [trial.settings for trial in tuning.search(runner, setups, 5, paper=True).trials]
     assert all(1e-8 <= s.options["lr"] <= 1e-3 and s.options.get("max_trials", 1) <= 10 for s in trials)
 
 

@@ -8,7 +8,7 @@ import pytest
 from minidl.tasks import data
 from minidl.tasks.paper import claims
 from minidl.tasks.paper import reproduce as paper
-from minidl.tasks.runs.results import Curve, Result, Settings
+from minidl.tasks.runs.results import Curve, RunResult, Settings
 from minidl.tasks.runs.runner import Runner
 from tests.tasks.helpers import read
 
@@ -18,7 +18,7 @@ PARAMETERS = {"cartpole": 1, "cifar10": 2, "mnist": 3, "flappy": 4}
 def run(task, name, seed, loss, seconds=1.0, q=1.0, gradients=10):
     values = {"train_loss": loss, "train_accuracy": 1 - loss / 10, "q_value": q}
     curves = {curve: Curve([1], [1.0], [value]) for curve, value in values.items()}
-    result = Result(Settings(task, name, seed=seed), "finished", steps=5, curves=curves)
+    result = RunResult(Settings(task, name, seed=seed), "finished", steps=5, curves=curves)
     result.seconds_per_step, result.parameters = seconds, PARAMETERS[task]
     result.counts = {"values": 0, "gradients": gradients}
     return result
