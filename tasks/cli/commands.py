@@ -52,9 +52,9 @@ def compare(
     data_dir: o.DataDir = None,
 ) -> None:
     """Race optimizers from the same weights, and write a report."""
-    from minidl.tasks.experiments import comparison
-    from minidl.tasks.runs import folders, presets
-    from minidl.tasks.runs.runner import Runner
+    from minidl.tasks.experiments import comparison, presets
+    from minidl.tasks.experiments.runner import Runner
+    from minidl.tasks.runs import folders
 
     runner = Runner(data_dir)
     names = o.names(optimizers, presets.PAPER_OPTIMIZERS if preset == "paper" else presets.DEFAULT_OPTIMIZERS)
@@ -88,9 +88,9 @@ def train(
     data_dir: o.DataDir = None,
 ) -> None:
     """Train with one optimizer; write result.json and a checkpoint."""
-    from minidl.tasks.experiments import single
-    from minidl.tasks.runs import folders, presets
-    from minidl.tasks.runs.runner import Runner
+    from minidl.tasks.experiments import presets, single
+    from minidl.tasks.experiments.runner import Runner
+    from minidl.tasks.runs import folders
 
     runner = Runner(data_dir)
     given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
@@ -123,9 +123,9 @@ def tune(
     data_dir: o.DataDir = None,
 ) -> None:
     """Search each optimizer's settings on a validation split."""
-    from minidl.tasks.experiments import tuning_report
-    from minidl.tasks.runs import folders, presets
-    from minidl.tasks.runs.runner import Runner
+    from minidl.tasks.experiments import presets, tuning_report
+    from minidl.tasks.experiments.runner import Runner
+    from minidl.tasks.runs import folders
 
     if ranges not in ("own", "paper"):
         raise ValueError(f"--ranges is own or paper, not {ranges!r}")

@@ -21,9 +21,9 @@ def reproduce(
     """Repeat the paper's experiments, and judge its claims."""
     from dataclasses import replace
 
+    from minidl.tasks.experiments.runner import Runner
     from minidl.tasks.paper import reproduce as paper
     from minidl.tasks.runs import folders
-    from minidl.tasks.runs.runner import Runner
 
     size = paper.QUICK if quick else paper.FULL
     size = replace(size, seeds=seeds or size.seeds)

@@ -12,13 +12,13 @@ from typing import Any, TypeAlias
 
 from minidl import CrossEntropy, Hinge, Layer, Loss, Sequential
 from minidl.tasks import data as datasets
-from minidl.tasks.experiments import comparison, tuning
+from minidl.tasks.experiments import comparison, presets, tuning
 from minidl.tasks.experiments.comparison import Comparison
+from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.experiments.tuning import Tuning
-from minidl.tasks.runs import folders, presets
+from minidl.tasks.runs import folders
 from minidl.tasks.runs.optimizers import Factory, find
 from minidl.tasks.runs.results import Settings
-from minidl.tasks.runs.runner import Runner
 
 MakeModel: TypeAlias = Callable[..., Sequential | Iterable[Layer]]
 Optimizers: TypeAlias = Mapping[str, Any] | Iterable[str]

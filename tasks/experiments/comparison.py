@@ -12,12 +12,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from minidl.tasks.experiments.runner import Runner, files_of, folder_of
 from minidl.tasks.experiments.tuning import Tuning
 from minidl.tasks.reports import summary
 from minidl.tasks.reports.report import Report
 from minidl.tasks.runs import display, environment, folders, ranks
 from minidl.tasks.runs.results import RunResult, Settings, read_json, write_json
-from minidl.tasks.runs.runner import Runner, files_of, folder_of
 
 SPREAD = "Lines are medians over seeds and bands span all seeds. A × at the top marks a run that diverged."
 
@@ -65,6 +65,8 @@ class Comparison:
 
     @cached_property
     def report(self) -> Report:
+        # Matplotlib is slow to import, and a race needs it only at the end.
+        from minidl.tasks.experiments.sensitivity import add_tuning
         from minidl.tasks.reports import figures
 
         tasks = summary.group(self.results, "task")
@@ -81,7 +83,7 @@ class Comparison:
             report.table(summary.settings_used(runs))
         if self.tuning:
             report.heading("Tuning")
-            self.tuning.add_to(report)
+            add_tuning(report, self.tuning)
         report.machine(self.results[0].settings, self.environment)
         return report
 

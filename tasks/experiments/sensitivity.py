@@ -12,7 +12,16 @@ from matplotlib.ticker import PercentFormatter
 
 from minidl.tasks.experiments.tuning import Tuning, score, score_label, value_of
 from minidl.tasks.reports import figures, style, summary
-from minidl.tasks.runs import metrics
+from minidl.tasks.reports.report import Report
+from minidl.tasks.runs import folders, metrics
+
+
+def add_tuning(report: Report, tuning: Tuning) -> None:
+    """For each task, a table of the best trials and a figure of them all."""
+    caption = "Each dot is a trial, and the ring marks the one chosen. A × at the edge diverged or stalled."
+    for task, table in zip(summary.group(tuning.trials, "task"), tuning.tables()):
+        report.table(table)
+        report.figure(f"{folders.slug(task)}-sensitivity", sensitivity(tuning, task, report.styles), caption)
 
 
 @matplotlib.rc_context(style.RC)

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+from minidl.tasks.experiments.runner import Runner, files_of
 from minidl.tasks.runs import display, folders, metrics, ranks
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.results import RunResult, Settings, read_json
-from minidl.tasks.runs.runner import Runner, files_of
 
 
 def train(runner: Runner, settings: Settings, out: Path, *, resume: bool = False) -> RunResult:

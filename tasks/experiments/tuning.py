@@ -15,12 +15,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minidl.tasks.experiments import presets
+from minidl.tasks.experiments.runner import Runner, folder_of
 from minidl.tasks.reports import summary
-from minidl.tasks.reports.report import Report
 from minidl.tasks.reports.table import Row, Table
-from minidl.tasks.runs import folders, metrics, optimizers, presets
+from minidl.tasks.runs import metrics, optimizers
 from minidl.tasks.runs.results import RunResult, Settings
-from minidl.tasks.runs.runner import Runner, folder_of
 
 Space: TypeAlias = Mapping[str, tuple[float, float] | list[Any]]
 """For each setting, a (low, high) range to search in logarithms, or a list of choices."""
@@ -67,18 +67,6 @@ class Tuning:
                 Table(f"{task}: {score_label(trials)}", rows, f"Each optimizer had {each}.", "optimizer")
             )
         return tables
-
-    def add_to(self, report: Report) -> None:
-        from minidl.tasks.experiments.sensitivity import sensitivity
-
-        for task, table in zip(summary.group(self.trials, "task"), self.tables()):
-            report.table(table)
-            caption = (
-                "Each dot is a trial, the ring is the one chosen, and a × at the edge is one that diverged."
-            )
-            report.figure(
-                f"{folders.slug(task)}-sensitivity", sensitivity(self, task, report.styles), caption
-            )
 
 
 def score(trial: RunResult) -> float:

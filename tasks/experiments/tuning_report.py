@@ -8,11 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from minidl.tasks.experiments import comparison, tuning
+from minidl.tasks.experiments.runner import Runner
+from minidl.tasks.experiments.sensitivity import add_tuning
 from minidl.tasks.reports import summary
 from minidl.tasks.reports.report import Report
 from minidl.tasks.runs import display, environment, folders, ranks
 from minidl.tasks.runs.results import Settings, write_json
-from minidl.tasks.runs.runner import Runner
 
 
 def tune(
@@ -38,7 +39,7 @@ def tune(
     comparison.write_results(out, {"": found.trials}, environment=machine)
     tasks = list(summary.group(found.trials, "task"))
     report = Report(f"Tuning on {', '.join(tasks)}", [settings.optimizer for settings in setups])
-    found.add_to(report)
+    add_tuning(report, found)
     report.machine(setups[0], machine)
     display.say(f"\nReport: {report.save(out)}")
     own_model = ["--model", setups[0].model] if setups[0].model else []

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeAlias
 
+from minidl.tasks.experiments.presets import PAPER_OPTIMIZERS
 from minidl.tasks.reports import summary
-from minidl.tasks.runs.presets import PAPER_OPTIMIZERS
 from minidl.tasks.runs.results import RunResult
 
 Heat: TypeAlias = Mapping[str, RunResult]

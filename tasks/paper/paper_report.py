@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from minidl.tasks.experiments.comparison import SPREAD
+from minidl.tasks.experiments.presets import DEFAULT_OPTIMIZERS
 from minidl.tasks.paper import claims
 from minidl.tasks.reports import figures, style, summary
 from minidl.tasks.reports.figures import Styles
 from minidl.tasks.reports.report import Report
 from minidl.tasks.reports.table import Row, Table
-from minidl.tasks.runs.presets import DEFAULT_OPTIMIZERS
 from minidl.tasks.runs.results import RunResult
 
 Parts: TypeAlias = Mapping[str, Sequence[RunResult]]

@@ -11,11 +11,11 @@ from typing import Any
 
 from minidl import MSE, Objective
 from minidl.optim import LBFGS
-from minidl.tasks.experiments import comparison
+from minidl.tasks.experiments import comparison, presets
+from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.paper import claims
-from minidl.tasks.runs import display, environment, folders, presets, ranks
+from minidl.tasks.runs import display, environment, folders, ranks
 from minidl.tasks.runs.results import Settings, read_json, write_json
-from minidl.tasks.runs.runner import Runner
 
 LIMITS = (10, 100)
 """Of L-BFGS's line search, in the runs that test whether the limit is what held it back."""

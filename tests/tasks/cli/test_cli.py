@@ -13,7 +13,7 @@ import minidl as dl
 from minidl import optim
 from minidl.tasks import Comparison, data
 from minidl.tasks.cli import options
-from minidl.tasks.runs import presets
+from minidl.tasks.experiments import presets
 from tests.tasks.helpers import blobs, minidl, read
 
 NET = "import minidl as dl\ndef make():\n    return [dl.Dense({}, 4), dl.Tanh(), dl.Dense(4, {})]\n"

@@ -10,9 +10,8 @@ import pytest
 import minidl as dl
 from minidl import optim, tasks
 from minidl.tasks import data
-from minidl.tasks.experiments import tuning
-from minidl.tasks.runs import presets
-from minidl.tasks.runs.runner import Runner
+from minidl.tasks.experiments import presets, tuning
+from minidl.tasks.experiments.runner import Runner
 from tests.tasks.helpers import blobs
 
 QUICK = {"steps": 8, "progress": False}

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from minidl.tasks import data
+from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.paper import claims
 from minidl.tasks.paper import reproduce as paper
 from minidl.tasks.runs.results import Curve, RunResult, Settings
-from minidl.tasks.runs.runner import Runner
 from tests.tasks.helpers import read
 
 PARAMETERS = {"cartpole": 1, "cifar10": 2, "mnist": 3, "flappy": 4}

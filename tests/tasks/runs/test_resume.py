@@ -10,9 +10,9 @@ import pytest
 import minidl as dl
 from minidl import optim
 from minidl.tasks import data
-from minidl.tasks.runs import presets
+from minidl.tasks.experiments import presets
+from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.runs.checkpoint import Checkpoint
-from minidl.tasks.runs.runner import Runner
 from tests.tasks.helpers import blobs, minidl, read
 
 SELF_DESTRUCTING = """

@@ -10,9 +10,9 @@ from typing import Any
 from minidl import optim
 from minidl.optim.registry import FACTORIES
 from minidl.tasks.data import Dataset
+from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.runs import optimizers
 from minidl.tasks.runs.results import Settings, read_json
-from minidl.tasks.runs.runner import Runner
 
 DEFAULT_OPTIMIZERS = ("sgd", "adam", "cg", "lbfgs", "lm", "stochastic-lm")
 PAPER_OPTIMIZERS = ("sgd", "cg", "lbfgs", "lm")
