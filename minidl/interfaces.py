@@ -1,12 +1,8 @@
 """What an optimizer sees of a problem, and what it reports back."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
-
-if TYPE_CHECKING:
-    from minidl.backends import Backend
+from typing import Any, Protocol, TypeAlias
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
@@ -18,6 +14,22 @@ ArrayModule: TypeAlias = Any
 """`numpy` or `cupy`."""
 
 Shape: TypeAlias = tuple[int, ...]
+
+
+class Operations(Protocol):
+    """The part of a backend that optimizers and Jacobians use. `Backend` explains each method."""
+
+    xp: ArrayModule
+
+    def asarray(self, a: Any, dtype: Any = None) -> Array: ...
+    def to_host(self, a: Any) -> Array: ...
+    def empty(self, shape: Shape, dtype: Any) -> Array: ...
+    def floats(self, *scalars: Scalar) -> list[float]: ...
+    def all_finite(self, a: Array) -> bool: ...
+    def apply(self, update: Callable[..., None], *arguments: Any) -> None: ...
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array: ...
+    def gram(self, a: Array) -> Array: ...
+    def outer_rows(self, u: Array, v: Array, out: Array) -> None: ...
 
 
 class Curvature(Protocol):
@@ -50,7 +62,7 @@ class Problem(Protocol):
     """A function of one flat vector: a network's loss on a batch, or Rosenbrock's valley."""
 
     @property
-    def backend(self) -> Backend: ...
+    def backend(self) -> Operations: ...
 
     def value(self, w: Array) -> Scalar: ...
 
@@ -58,7 +70,7 @@ class Problem(Protocol):
         """f(w) and ∇f(w). The gradient is the caller's to keep."""
 
     def gauss_newton(self, w: Array, *, one_row: bool = False) -> Curvature:
-        """G at w; with `one_row`, the cheaper G that has one Jacobian row a sample."""
+        """G at w; with `one_row`, the cheaper G that has one Jacobian row per sample."""
 
     def unflatten(self, v: Array) -> dict[str, Array]:
         """A vector like w as named views, for optimizers that treat matrices as matrices."""

@@ -5,8 +5,6 @@ Gauss-Newton methods see every loss as a sum of squares. `residuals` gives a mat
     SᵀS = ∇²ℓ        Sᵀr = ∇ℓ        so that        ℓ(z + dz) ≈ constant + ½‖r + S dz‖²
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +18,7 @@ class Loss:
     """Write `losses` and `gradients`; and `residuals`, if Levenberg-Marquardt is to train it."""
 
     def targets(self, y: Any, outputs_shape: Shape) -> Array:
-        """y as a host array, once it is known to suit outputs of shape (N, K)."""
+        """y as a host array, after a check that it suits outputs of shape (N, K)."""
         return np.asarray(y)
 
     def losses(self, xp: ArrayModule, z: Array, y: Array) -> Array:
@@ -36,9 +34,9 @@ class Loss:
         raise ValueError(f"{type(self).__name__} has no residuals(xp, z, y), which Gauss-Newton methods need")
 
     def one_residual(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
-        """A single row a sample: r = √(2ℓ), as if ℓ were one square, and S = ∇ℓᵀ/r.
+        """A single row per sample: r = √(2ℓ), as if ℓ were one square, and S = ∇ℓᵀ/r.
 
-        The gradient Sᵀr stays exact. So does a squared error's curvature along it; across it there is none.
+        The gradient Sᵀr stays exact. For a squared error, so does the curvature along the gradient.
         """
         return along(xp, self.gradients(xp, z, y), xp.sqrt(2 * abs(self.losses(xp, z, y))))
 
@@ -152,7 +150,7 @@ def one_hot(xp: ArrayModule, y: Array, classes: int, dtype: Any) -> Array:
 
 
 def labels(y: Any, outputs_shape: Shape) -> Array:
-    """y as one class number a sample."""
+    """y as one class number per sample."""
     y, (N, K) = np.asarray(y), outputs_shape
     if y.shape not in ((N,), (N, 1)):
         raise ValueError(f"y must hold one label for each of the {N} samples, not shape {y.shape}")

@@ -1,4 +1,4 @@
-"""Refusing at once what could never fit."""
+"""Refuse a matrix that is too large for memory, before any work is spent on it."""
 
 import math
 from typing import Any

@@ -14,10 +14,11 @@ from minidl.interfaces import Array, Shape
 from minidl.io import archive
 from minidl.io.saving import describe_layer, rebuild_layers
 from minidl.layers import Layer
+from minidl.layers.probe import probe
 from minidl.memory import require_memory
 from minidl.network import Network
 from minidl.stages import split
-from minidl.validation import probe, real_array, require_finite
+from minidl.validation import real_array, require_finite
 
 
 class Layout(NamedTuple):
@@ -104,7 +105,7 @@ class Sequential:
     # Checked arguments
 
     def inputs(self, x: Any) -> Array:
-        """x on this backend and in this dtype, once its shape and values have passed."""
+        """x on this backend and in this dtype, after a check of its shape and values."""
         x = real_array(self.backend, x, self.dtype, "x")
         self.layout(x)
         require_finite(self.backend, x, "x")
@@ -160,7 +161,7 @@ class Sequential:
     def unflatten(self, v: Array) -> dict[str, Array]:
         """Any vector like `params`, or a stack of them, as named views."""
         if v.shape[-1:] != self._params.shape:
-            raise ValueError(f"expected {self._params.size} entries, one a parameter, not shape {v.shape}")
+            raise ValueError(f"expected {self._params.size} entries, one per parameter, not shape {v.shape}")
         return split(v, self.shapes)
 
     def state_dict(self) -> dict[str, Array]:

@@ -3,8 +3,6 @@
 Nothing here checks its arguments. `Sequential` and `Objective` do that once, on the way in.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any

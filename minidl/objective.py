@@ -5,74 +5,19 @@
 Any amount of data is streamed through the network in chunks. `model.params` is never touched.
 """
 
-from __future__ import annotations
-
-import math
-from dataclasses import dataclass
 from typing import Any
 
-from minidl.curvature.gauss_newton import CG_ITERATIONS, MEMORY, GaussNewtonMatrix
+from minidl.curvature.gauss_newton import GaussNewtonMatrix
 from minidl.interfaces import Array, Scalar
-from minidl.losses import Loss
 from minidl.memory import require_memory
-from minidl.model import Sequential
-from minidl.validation import real_array, require_finite
+from minidl.samples import Counts, Samples
+
+__all__ = ["Counts", "Objective"]
 
 
-@dataclass(slots=True)
-class Counts:
-    """How often an objective and its batches were asked for each thing."""
-
-    values: int = 0
-    gradients: int = 0
-    jacobians: int = 0
-    products: int = 0
-    """Gauss-Newton products Gv."""
-
-
-class Objective:
-    def __init__(self, model: Sequential, loss: Loss, x: Any, y: Any, l2: float = 0.0) -> None:
-        if not isinstance(loss, Loss):
-            raise TypeError(f"loss must be an instance of minidl.Loss, such as CrossEntropy(), not {loss!r}")
-        if not 0 <= l2 < math.inf:
-            raise ValueError(f"l2 must be a finite number ≥ 0, not {l2!r}")
-        self.model, self.backend, self.loss, self.l2 = model, model.backend, loss, float(l2)
-        self.counts = Counts()
-        self.x = model.inputs(x)
-        shape = (len(self.x), *model.layout(self.x).output_shape)
-        if shape[0] == 0:
-            raise ValueError("x holds no samples")
-        if len(shape) != 2:
-            raise ValueError(
-                f"a loss needs outputs of shape (N, K), not {shape}: end the model with Flatten()"
-            )
-        y = loss.targets(self.backend.to_host(y), shape)
-        if y.shape[:1] != shape[:1]:
-            raise ValueError(f"x has {shape[0]} samples, but y has shape {y.shape}")
-        if y.dtype.kind in "iu":
-            self.y = self.backend.asarray(y)
-        else:
-            self.y = real_array(self.backend, y, model.dtype, "y")
-            require_finite(self.backend, self.y, "y")
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def batch(self, rows: Array | slice) -> Objective:
-        """The same objective on some of the samples, which need no second check."""
-        batch = object.__new__(type(self))
-        vars(batch).update(vars(self))
-        if isinstance(rows, slice):
-            batch.x, batch.y = self.x[rows], self.y[rows]
-        else:
-            batch.x, batch.y = self.backend.take(self.x, rows), self.backend.take(self.y, rows)
-        return batch
-
+class Objective(Samples):
     def unflatten(self, v: Array) -> dict[str, Array]:
         return self.model.unflatten(v)
-
-    def penalty(self, w: Array) -> Scalar:
-        return self.l2 / 2 * (w @ w) if self.l2 else 0.0
 
     def value(self, w: Array) -> Scalar:
         self.counts.values += 1
@@ -90,8 +35,8 @@ class Objective:
             z, caches = network.forward(w, self.x[rows])
             y = self.y[rows]
             total += self.loss.losses(xp, z, y).sum()
-            share = network.vjp(w, caches, self.loss.gradients(xp, z, y) / N)
-            g = share if g is None else xp.add(g, share, out=g)
+            part = network.vjp(w, caches, self.loss.gradients(xp, z, y) / N)
+            g = part if g is None else xp.add(g, part, out=g)
         return total / N + self.penalty(w), g
 
     def evaluate(self, w: Array) -> tuple[float, float | None]:
@@ -114,20 +59,10 @@ class Objective:
         grads = network.jacobian(w, caches, self.loss.gradients(xp, z, self.y)[:, None, :]).dense()
         return grads + self.l2 * w if self.l2 else grads
 
-    def gauss_newton(
-        self,
-        w: Array,
-        *,
-        one_row: bool = False,
-        solver: str = "auto",
-        memory: int = MEMORY,
-        cg_iterations: int = CG_ITERATIONS,
-    ) -> GaussNewtonMatrix:
+    def gauss_newton(self, w: Array, **options: Any) -> GaussNewtonMatrix:
         """The Gauss-Newton matrix at w. `GaussNewtonMatrix` explains the options."""
         self.counts.jacobians += 1
-        return GaussNewtonMatrix(
-            self, self.model.vector(w, "w").copy(), one_row, solver, memory, cg_iterations
-        )
+        return GaussNewtonMatrix(self, w, **options)
 
     def hessian(self, w: Array) -> Array:
         """∇²f from central differences of the gradient, taken in float64: (P, P)."""

@@ -4,8 +4,6 @@ The reference backend makes each layer a stage. The `numba` backend fuses each r
 into one, and leaves a user's layers between them as they are.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, Protocol
 

@@ -11,25 +11,20 @@ With m rows and P parameters, the step p comes from whichever system is smaller:
     conjugate gradients       only products Gv, when neither matrix fits in memory
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from minidl.curvature.jacobian import Jacobian
 from minidl.curvature.linear import conjugate_gradients, solve_shifted
 from minidl.interfaces import Array, Scalar
 from minidl.layers import Dense
 from minidl.memory import require_memory
+from minidl.samples import Samples
 from minidl.validation import require_whole
-
-if TYPE_CHECKING:
-    from minidl.objective import Objective
 
 SOLVERS = ("auto", "sample", "parameter", "cg")
 MEMORY = 512 * 2**20
-CG_ITERATIONS = 50
 DENSE_CHUNK = 4_000_000
 """Entries of J that are formed at once on the way to JᵀJ."""
 
@@ -46,17 +41,25 @@ class Pass(NamedTuple):
 class GaussNewtonMatrix:
     """G at one point. What one `solve` builds is kept for the next, so a rejected step is cheap.
 
-    `one_row` takes one Jacobian row a sample (`Loss.one_residual`) instead of one an output. `solver` is
+    `one_row` takes one Jacobian row per sample (`Loss.one_residual`), not one per output. `solver` is
     "auto", which picks by size within `memory` bytes, or one of the three. Conjugate gradients stop after
     `cg_iterations` products at the latest; the step that they have by then still goes downhill.
     """
 
     def __init__(
-        self, objective: Objective, w: Array, one_row: bool, solver: str, memory: int, cg_iterations: int
+        self,
+        objective: Samples,
+        w: Array,
+        *,
+        one_row: bool = False,
+        solver: str = "auto",
+        memory: int = MEMORY,
+        cg_iterations: int = 50,
     ) -> None:
         if solver not in SOLVERS:
             raise ValueError(f"unknown solver {solver!r}: choose from {', '.join(SOLVERS)}")
         require_whole(1, cg_iterations=cg_iterations)
+        w = objective.model.vector(w, "w").copy()
         self.objective, self.w, self.memory, self.cg_iterations = objective, w, memory, cg_iterations
         self.backend, self.xp, self.model = objective.backend, objective.backend.xp, objective.model
         self.residuals = objective.loss.one_residual if one_row else objective.loss.residuals
@@ -171,10 +174,7 @@ class GaussNewtonMatrix:
     # The step
 
     def solve(self, damping: float, scale: Array | None = None, centre: Array | None = None) -> Array:
-        """The step p with (G + λD)p = −∇f + λDc. It is NaN if G is not finite.
-
-        D is diag(scale) or I. The damping pulls p towards c, which is `centre` or zero.
-        """
+        """See `Curvature.solve`."""
         if not damping >= 0:
             raise ValueError(f"damping must be ≥ 0, not {damping!r}")
         damping, solver = float(damping), self.solver

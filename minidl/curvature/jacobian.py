@@ -1,4 +1,4 @@
-"""A network's Jacobian J, kept as one block of columns a layer and never formed whole.
+"""A network's Jacobian J, kept as one block of columns per layer and never formed whole.
 
 J has R rows for each of N samples; row r of sample n is row rN + n. Whatever Levenberg-Marquardt
 needs is a sum or a concatenation over the blocks:
@@ -11,16 +11,11 @@ that row's sensitivities δ and that sample's inputs a, followed by δ for the b
     JₗJₗᵀ = (AAᵀ + 1) ∘ (ΔΔᵀ)
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from minidl.interfaces import Array
-
-if TYPE_CHECKING:
-    from minidl.backends import Backend
+from minidl.interfaces import Array, Operations
 
 
 @dataclass
@@ -33,19 +28,19 @@ class Rows:
     def columns(self) -> int:
         return int(self.J.shape[1])
 
-    def write(self, backend: Backend, out: Array) -> None:
+    def write(self, backend: Operations, out: Array) -> None:
         out[...] = self.J
 
-    def gram(self, backend: Backend) -> Array:
+    def gram(self, backend: Operations) -> Array:
         return backend.gram(self.J)
 
-    def times(self, backend: Backend, v: Array) -> Array:
+    def times(self, backend: Operations, v: Array) -> Array:
         return self.J @ v
 
-    def transpose_times(self, backend: Backend, z: Array, out: Array) -> None:
+    def transpose_times(self, backend: Operations, z: Array, out: Array) -> None:
         backend.matmul(z[None, :], self.J, out[None, :])
 
-    def squared_column_norms(self, backend: Backend) -> Array:
+    def squared_column_norms(self, backend: Operations) -> Array:
         return (self.J**2).sum(axis=0)
 
 
@@ -60,12 +55,12 @@ class Outer:
     def columns(self) -> int:
         return int(self.delta.shape[2] * (self.a.shape[1] + 1))
 
-    def write(self, backend: Backend, out: Array) -> None:
+    def write(self, backend: Operations, out: Array) -> None:
         outputs = self.delta.shape[2]
         backend.outer_rows(self.delta, self.a, out[:, :-outputs])
         out[:, -outputs:] = self.delta.reshape(-1, outputs)
 
-    def gram(self, backend: Backend) -> Array:
+    def gram(self, backend: Operations) -> Array:
         R, N, _ = self.delta.shape
         inputs = backend.gram(self.a) if R == 1 else backend.matmul(self.a, self.a.T)
         inputs += 1
@@ -73,18 +68,18 @@ class Outer:
         gram *= inputs[:, None, :]
         return gram.reshape(R * N, R * N)
 
-    def times(self, backend: Backend, v: Array) -> Array:
+    def times(self, backend: Operations, v: Array) -> Array:
         outputs = self.delta.shape[2]
         dy = backend.matmul(self.a, v[:-outputs].reshape(outputs, -1).T) + v[-outputs:]
         return (self.delta * dy).sum(axis=2).reshape(-1)
 
-    def transpose_times(self, backend: Backend, z: Array, out: Array) -> None:
+    def transpose_times(self, backend: Operations, z: Array, out: Array) -> None:
         R, N, outputs = self.delta.shape
         dy = (self.delta * z.reshape(R, N, 1)).sum(axis=0)
         backend.matmul(dy.T, self.a, out[:-outputs].reshape(outputs, -1))
         out[-outputs:] = dy.sum(axis=0)
 
-    def squared_column_norms(self, backend: Backend) -> Array:
+    def squared_column_norms(self, backend: Operations) -> Array:
         squares = (self.delta**2).sum(axis=0)
         return backend.xp.concatenate([backend.matmul(squares.T, self.a**2).ravel(), squares.sum(axis=0)])
 
@@ -94,7 +89,7 @@ Block: TypeAlias = Rows | Outer
 
 @dataclass
 class Jacobian:
-    backend: Backend
+    backend: Operations
     blocks: list[Block]
     rows: int
     dtype: Any

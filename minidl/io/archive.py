@@ -1,7 +1,5 @@
 """Arrays on disk: `.npz` files that hold no pickles, are written atomically and are checked when read."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """Layers as JSON data, and the way back from a file to a model. Nothing is pickled."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

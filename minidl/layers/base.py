@@ -9,16 +9,14 @@ A layer holds no weights and no activations. It is given its weights `w` and the
 so the same code runs on every backend. It must be deterministic and treat each sample on its own.
 """
 
-from __future__ import annotations
-
 import math
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from minidl.curvature.jacobian import Block, Rows
 from minidl.interfaces import Array, ArrayModule, Shape
+from minidl.validation import require_whole
 
 Weights: TypeAlias = dict[str, Array]
 
@@ -61,7 +59,7 @@ class Layer:
         return xp.asarray(dy, dtype=x.dtype)
 
     def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dy: Array) -> Weights:
-        """Each weight's gradient with a leading batch axis. By default, one backward pass a sample."""
+        """Each weight's gradient with a leading batch axis. By default, one backward pass per sample."""
         samples = [slice(n, n + 1) for n in range(len(x))] if w else []
         grads = [self.weight_grads(xp, w, self.forward(xp, w, x[n])[1], dy[n]) for n in samples]
         return {name: xp.stack([grad[name] for grad in grads]) for name in w}
@@ -86,9 +84,8 @@ class Layer:
 
 
 def require_sizes(layer: Layer, least: int = 1, **sizes: object) -> None:
-    for name, size in sizes.items():
-        if not isinstance(size, Integral) or int(size) < least:
-            raise ValueError(f"{type(layer).__name__}: {name} must be a whole number ≥ {least}, not {size!r}")
+    named = {f"{type(layer).__name__}: {name}": size for name, size in sizes.items()}
+    require_whole(least, **{name: "None" if size is None else size for name, size in named.items()})
 
 
 def uniform_init(rng: np.random.Generator, shape: Shape) -> Weights:

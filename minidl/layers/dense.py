@@ -28,7 +28,7 @@ class Dense(Layer):
     def output_shape(self, shape: Shape) -> Shape:
         if shape != (self.in_features,):
             hint = " (put a Flatten() before it)" if len(shape) > 1 else ""
-            raise ValueError(f"takes {self.in_features} features a sample, but gets shape {shape}{hint}")
+            raise ValueError(f"takes {self.in_features} features per sample, but gets shape {shape}{hint}")
         return (self.out_features,)
 
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:

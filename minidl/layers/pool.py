@@ -1,9 +1,9 @@
-"""Pooling. Both kinds are a weighted sum over the places t of a window:
+"""Pooling. Both kinds are a weighted sum over the positions t of a window:
 
     y = Σₜ sₜ xₜ        dxₜ = sₜ dy
 
-For the average, every share sₜ is 1/k². For the maximum, it is 1 at the winner and 0 elsewhere;
-a tie goes to the first place in reading order, as in PyTorch.
+For the average, every coefficient sₜ is 1/k². For the maximum, it is 1 at the largest input and 0 elsewhere;
+a tie goes to the first position in reading order, as in PyTorch.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from minidl.layers.windows import taps, window_counts
 
 class Cache(NamedTuple):
     x: Array
-    shares: list[Array]
+    coefficients: list[Array]
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,12 @@ class Pool2d(Layer):
 
     def backward(self, xp: ArrayModule, w: Weights, cache: Cache, dy: Array) -> tuple[Array, Weights]:
         dx = xp.zeros_like(cache.x)
-        for tap, share in zip(self.taps(dx), cache.shares):
-            dx[tap] += share * dy
+        for tap, s in zip(self.taps(dx), cache.coefficients):
+            dx[tap] += s * dy
         return dx, {}
 
     def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dw: Weights, dx: Array) -> Array:
-        return sum(share * dx[tap] for tap, share in zip(self.taps(dx), cache.shares))
+        return sum(s * dx[tap] for tap, s in zip(self.taps(dx), cache.coefficients))
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class AvgPool2d(Pool2d):
 class MaxPool2d(Pool2d):
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Cache]:
         y = reduce(xp.maximum, (x[tap] for tap in self.taps(x)))
-        shares, undecided = [], xp.ones_like(y, dtype=bool)
+        coefficients, undecided = [], xp.ones_like(y, dtype=bool)
         for tap in self.taps(x):
-            shares.append(undecided & (x[tap] == y))
-            undecided &= ~shares[-1]
-        return y, Cache(x, shares)
+            coefficients.append(undecided & (x[tap] == y))
+            undecided &= ~coefficients[-1]
+        return y, Cache(x, coefficients)

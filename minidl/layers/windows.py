@@ -16,7 +16,7 @@ def window_counts(shape: Shape, size: int, stride: int, padding: int = 0) -> tup
 
 
 def taps(shape: Shape, size: int, stride: int) -> list[tuple[EllipsisType, slice, slice]]:
-    """For each place (i, j) in a window, the index that picks that place out of every window at once."""
+    """For each position (i, j) in a window, the index that picks it out of every window at once."""
     down, across = window_counts(shape, size, stride)
     return [
         (..., slice(i, i + stride * down, stride), slice(j, j + stride * across, stride))

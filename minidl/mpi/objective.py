@@ -11,78 +11,17 @@ the same weights, which are never sent.
 from __future__ import annotations
 
 import copy
-import functools
-import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from minidl.backends import Backend
-from minidl.curvature.gauss_newton import CG_ITERATIONS, MEMORY, GaussNewtonMatrix, total
+from minidl.curvature.gauss_newton import GaussNewtonMatrix, total
 from minidl.curvature.jacobian import Block, Jacobian, Outer, Rows
 from minidl.interfaces import Array, Scalar
+from minidl.mpi.communication import partition, start, world
 from minidl.objective import Objective
-
-_alone = ContextVar("alone", default=False)
-
-
-def world() -> Any:
-    """The communicator of the ranks that work together: all of them, except inside `alone`."""
-    return _start().COMM_SELF if _alone.get() else _start().COMM_WORLD
-
-
-@contextmanager
-def alone() -> Iterator[None]:
-    """For work that differs from rank to rank: each acts as if it were the only one."""
-    before = _alone.set(True)
-    try:
-        yield
-    finally:
-        _alone.reset(before)
-
-
-@functools.cache
-def _start() -> Any:
-    """mpi4py's MPI module. From now on, an uncaught exception on one rank ends them all."""
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError):  # mpi4py raises the second when it finds no MPI library
-        raise ValueError(
-            'MPI needs the mpi extra: in the minidl checkout, run pip install ".[mpi]"'
-        ) from None
-    report = sys.excepthook
-
-    def report_and_abort(*error: Any) -> None:
-        report(*error)
-        abort(1)
-
-    if MPI.COMM_WORLD.size > 1:
-        sys.excepthook = report_and_abort
-    return MPI
-
-
-def abort(status: int) -> None:
-    """End every rank. If this one merely exited, the others would wait for it forever."""
-    sys.stderr.flush()
-    time.sleep(0.2)  # The launcher drops any output that it has not yet passed on.
-    _start().COMM_WORLD.Abort(status)
-
-
-def broadcast(backend: Backend, a: Array, root: int) -> Array:
-    """Rank `root`'s array. The others give any array of the same shape and type."""
-    buffer = np.array(backend.to_host(a), order="C")
-    world().Bcast(buffer, root)
-    return backend.asarray(buffer)
-
-
-def shares(count: int, ranks: int) -> list[slice]:
-    """`count` things cut into one run for each rank, as evenly as possible."""
-    return [slice(count * k // ranks, count * (k + 1) // ranks) for k in range(ranks)]
 
 
 class SharedObjective(Objective):
@@ -102,9 +41,9 @@ class SharedObjective(Objective):
         self._take(self.backend.xp.arange(len(objective)), in_order=True)
 
     def _take(self, rows: Array, in_order: bool = False) -> None:
-        own = shares(len(rows), self.comm.size)[self.comm.rank]
+        own = partition(len(rows), self.comm.size)[self.comm.rank]
         self.rows, self.own, self.weight = rows, own, (own.stop - own.start) / len(rows)
-        # A rank with no samples goes through the motions on the first one, with a weight of zero.
+        # A rank with no samples computes on the first sample, and gives the result a weight of zero.
         own = own if self.weight else slice(1)
         self.local = self.whole.batch(own if in_order else rows[own])
 
@@ -119,7 +58,7 @@ class SharedObjective(Objective):
     def sum(self, own: Array) -> Array:
         """The sum over ranks of an array, which it may overwrite. A GPU's arrays pass through the host."""
         buffer = np.asarray(self.backend.to_host(own), order="C")
-        self.comm.Allreduce(_start().IN_PLACE, buffer)
+        self.comm.Allreduce(start().IN_PLACE, buffer)
         return self.backend.asarray(buffer)
 
     def mean(self, own: Array) -> Array:
@@ -139,18 +78,8 @@ class SharedObjective(Objective):
         loss, accuracy = self.backend.floats(*self.mean(own))
         return loss, None if np.isnan(accuracy) else accuracy
 
-    def gauss_newton(
-        self,
-        w: Array,
-        *,
-        one_row: bool = False,
-        solver: str = "auto",
-        memory: int = MEMORY,
-        cg_iterations: int = CG_ITERATIONS,
-    ) -> GaussNewtonMatrix:
-        return SharedGaussNewton(
-            self, self.model.vector(w, "w").copy(), one_row, solver, memory, cg_iterations
-        )
+    def gauss_newton(self, w: Array, **options: Any) -> GaussNewtonMatrix:
+        return SharedGaussNewton(self, w, **options)
 
     # These are for looking at small problems, so each rank works them out alone.
 
@@ -164,12 +93,9 @@ class SharedObjective(Objective):
 class SharedGaussNewton(GaussNewtonMatrix):
     """The solver that one process would choose, working on sums of each rank's own matrix."""
 
-    def __init__(
-        self, shared: SharedObjective, w: Array, one_row: bool, solver: str, memory: int, cg_iterations: int
-    ) -> None:
-        super().__init__(shared, w, one_row, solver, memory, cg_iterations)
-        self.shared = shared
-        self.local = shared.local.gauss_newton(w, one_row=one_row, solver=self.solver, memory=memory)
+    def __init__(self, shared: SharedObjective, w: Array, **options: Any) -> None:
+        super().__init__(shared, w, **options)
+        self.shared, self.local = shared, shared.local.gauss_newton(w, **options | {"solver": self.solver})
 
     @cached_property
     def value(self) -> Scalar:
@@ -240,7 +166,7 @@ class SharedJacobian(Jacobian):
         """(R, own samples, all columns) to (R, all samples, own columns)."""
         own = self.for_sending(own)
         return self.joined_samples(
-            self.comm.alltoall([own[..., k] for k in shares(own.shape[2], self.comm.size)])
+            self.comm.alltoall([own[..., k] for k in partition(own.shape[2], self.comm.size)])
         )
 
     def gathered(self, own: Array) -> Array:

@@ -1,0 +1,63 @@
+"""The checked ingredients of an objective. `Objective` and the curvature matrices compute with them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from minidl.interfaces import Array, Scalar
+from minidl.losses import Loss
+from minidl.model import Sequential
+from minidl.validation import real_array, require_finite
+
+
+@dataclass(slots=True)
+class Counts:
+    """How often an objective and its batches were asked for each thing."""
+
+    values: int = 0
+    gradients: int = 0
+    jacobians: int = 0
+    products: int = 0
+    """Gauss-Newton products Gv."""
+
+
+class Samples:
+    def __init__(self, model: Sequential, loss: Loss, x: Any, y: Any, l2: float = 0.0) -> None:
+        if not isinstance(loss, Loss):
+            raise TypeError(f"loss must be an instance of minidl.Loss, such as CrossEntropy(), not {loss!r}")
+        if not 0 <= l2 < math.inf:
+            raise ValueError(f"l2 must be a finite number ≥ 0, not {l2!r}")
+        self.model, self.backend, self.loss, self.l2 = model, model.backend, loss, float(l2)
+        self.counts = Counts()
+        self.x = model.inputs(x)
+        shape = (len(self.x), *model.layout(self.x).output_shape)
+        if shape[0] == 0:
+            raise ValueError("x holds no samples")
+        if len(shape) != 2:
+            raise ValueError(
+                f"a loss needs outputs of shape (N, K), not {shape}: end the model with Flatten()"
+            )
+        y = loss.targets(self.backend.to_host(y), shape)
+        if y.shape[:1] != shape[:1]:
+            raise ValueError(f"x has {shape[0]} samples, but y has shape {y.shape}")
+        if y.dtype.kind in "iu":
+            self.y = self.backend.asarray(y)
+        else:
+            self.y = real_array(self.backend, y, model.dtype, "y")
+            require_finite(self.backend, self.y, "y")
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def batch(self, rows: Array | slice) -> Self:
+        """The same objective on some of the samples, which need no second check."""
+        batch = object.__new__(type(self))
+        vars(batch).update(vars(self))
+        if isinstance(rows, slice):
+            batch.x, batch.y = self.x[rows], self.y[rows]
+        else:
+            batch.x, batch.y = self.backend.take(self.x, rows), self.backend.take(self.y, rows)
+        return batch
+
+    def penalty(self, w: Array) -> Scalar:
+        return self.l2 / 2 * (w @ w) if self.l2 else 0.0
