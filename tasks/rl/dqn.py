@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class DQNSettings:
         fractions = ("gamma", "epsilon_start", "epsilon_end", "exploration")
         for name, value in vars(self).items():
             if name in fractions:
-                if not isinstance(value, int | float) or not 0 <= value <= 1:
+                if not isinstance(value, Real) or not 0 <= float(value) <= 1:
                     raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
             else:
                 require_whole(0 if name == "warmup" else 1, **{name: str(value) if value is None else value})
@@ -99,6 +100,7 @@ class DQN:
     def __init__(
         self, game: Game, model: Sequential, optimizer: Stepper, settings: DQNSettings, seed: int = 0
     ) -> None:
+        require_whole(0, seed=seed)
         game.require_fit(model)
         self.game, self.model, self.optimizer = game, model, optimizer
         self.settings, self.seed = settings, seed
@@ -106,7 +108,7 @@ class DQN:
         self.rng = np.random.default_rng(seed)
         self.counters = Counters()
         self.env = game.make()
-        frame = self.rewind()
+        frame = self.reset()
         # A short run needs less room: a step adds one frame, or two if it ends an episode.
         capacity = min(settings.buffer, 2 * settings.steps + game.stack + settings.n_step)
         self.replay = ReplayBuffer(
@@ -134,12 +136,10 @@ class DQN:
 
     def act(self, action: int) -> None:
         frame, reward, terminated, truncated, _ = self.env.step(action)
-        self.replay.add(action, float(reward), frame, terminated)
+        self.replay.add(action, float(reward) / self.game.reward_unit, frame, terminated)
         self.counters.actions.append(action)
         if terminated or truncated:
-            self.counters.episode += 1
-            self.counters.actions.clear()
-            self.replay.begin(self.rewind())
+            self.next_episode()
 
     def update(self) -> Update:
         batch = self.replay.sample(self.rng, self.settings.batch_size)
@@ -147,13 +147,14 @@ class DQN:
         q_value = float(future.sum()) / len(future)
         worth = max(self.replay.largest_reward, 1.0) / max(1 - self.settings.gamma, 1e-3)
         if not abs(q_value) <= RUNAWAY * worth:
-            return Update(math.nan, q_value, 0.0)
+            return Update(math.nan, math.nan, 0.0)
         objective = self.objective(batch, future)
         start = self.clock()
         step = self.optimizer.step(objective, self.model.params)
         loss = float(step.loss) if step.valid else math.nan
         self.counters.updates += 1
-        return Update(loss, q_value, self.clock() - start)
+        unit = self.game.reward_unit
+        return Update(loss * unit**2, q_value * unit, self.clock() - start)
 
     def future_values(self, batch: Batch) -> NDArray[Any]:
         """max Q⁻(s′, ·) for each transition."""
@@ -170,13 +171,28 @@ class DQN:
         return time.perf_counter() - self.model.backend.compile_seconds
 
     def state(self) -> dict[str, Any]:
-        """Everything that changes, for a checkpoint. After restoring it, call `rewind`."""
+        """Everything that changes, for a checkpoint. After restoring it, call `resume`."""
         weights = {"w": self.model.params, "target": self.target.params}
         return weights | {name: getattr(self, name) for name in ("optimizer", "replay", "rng", "counters")}
 
-    def rewind(self) -> NDArray[Any]:
-        """Reset the environment and play the episode under way up to now. Returns its first frame."""
-        frame, _ = self.env.reset(seed=Episodes.TRAINING.seed(self.seed, self.counters.episode))
+    def reset(self) -> NDArray[Any]:
+        """Start the current episode from its seed, and return its first frame."""
+        return np.asarray(self.env.reset(seed=Episodes.TRAINING.seed(self.seed, self.counters.episode))[0])
+
+    def resume(self) -> None:
+        """Bring the environment back to where the checkpoint left it, by repeating the episode's actions.
+
+        An environment that ignores its seed arrives somewhere else. Then a new episode begins.
+        """
+        frame, over = self.reset(), False
         for action in self.counters.actions:
-            self.env.step(action)
-        return np.asarray(frame)
+            frame, _, terminated, truncated, _ = self.env.step(action)
+            if over := terminated or truncated:
+                break
+        if over or not np.array_equal(frame, self.replay.state[0, -1]):
+            self.next_episode()
+
+    def next_episode(self) -> None:
+        self.counters.episode += 1
+        self.counters.actions.clear()
+        self.replay.begin(self.reset())

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -14,11 +14,11 @@ from minidl import Dense, Layer, ReLU, Rescale, Sequential
 from minidl.interfaces import Shape
 from minidl.tasks import networks
 from minidl.tasks.rl.flappy import FLAPPY_BIRD
+from minidl.tasks.rl.random_play import RandomPlay
+from minidl.tasks.rl.wrappers import ActThenWait, CheckedVectors, Env
 
-Env: TypeAlias = gym.Env[Any, Any]
-
-LONGEST_EPISODE = 1000
-"""Steps, for an environment with no time limit of its own: a greedy agent may walk in circles."""
+TIME_LIMIT = 1000
+"""Steps per episode where the environment sets no limit, because a greedy agent may walk in circles."""
 
 
 @dataclass(frozen=True)
@@ -28,32 +28,50 @@ class Game:
     input_shape: Shape
     actions: int
     scale: float | tuple[float, ...] = 1.0
-    """Observations times this are the network's inputs."""
+    shift: float | tuple[float, ...] = 0.0
+    """The network's inputs are scale · observation + shift."""
+    reward_unit: float = 1.0
+    """The network's outputs are Q-values divided by this."""
+    time_limit: int | None = None
+    """The steps after which we end an episode. None leaves that to the environment."""
     stack: int = 1
     """Frames in a state."""
     frames_per_step: int = 1
     exploration: tuple[float, ...] | None = None
     """How often a random move picks each action. None is uniform."""
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in (CARTPOLE.name, FLAPPY.name)
+
+    def describe(self) -> str:
+        """What we took the environment to be."""
+        words = f"Q-learning, {'×'.join(map(str, self.input_shape))} inputs, {self.actions} actions"
+        if self.reward_unit != 1:
+            words += f", rewards of typical size {self.reward_unit:.3g}"
+        return words + (f", episodes cut off at {self.time_limit:,} steps" if self.time_limit else "")
+
     def make(self) -> Env:
         return self.adapt(gym.make(self.env_id))
 
     def adapt(self, env: Env) -> Env:
-        if env.spec is None or env.spec.max_episode_steps is None:
-            env = gym.wrappers.TimeLimit(env, LONGEST_EPISODE)
-        if self.stack == 1 and env.observation_space.shape != self.input_shape:
-            env = gym.wrappers.FlattenObservation(env)  # a discrete state becomes one-hot
-        if first := getattr(env.action_space, "start", 0):
-            env = gym.wrappers.TransformAction(env, lambda a: a + first, gym.spaces.Discrete(self.actions))
+        if self.time_limit:
+            env = gym.wrappers.TimeLimit(env, self.time_limit)
+        if not self.is_built_in:
+            env = CheckedVectors(env, self.name)
         return ActThenWait(env, self.frames_per_step) if self.frames_per_step > 1 else env
 
-    def inputs(self, states: NDArray[Any]) -> NDArray[np.float32]:
+    def inputs(self, states: NDArray[Any]) -> NDArray[Any]:
         """Stacked observations, (N, stack, *frame shape), as the network takes them."""
-        return np.asarray(states.reshape(-1, *self.input_shape) * self._factors, np.float32)
+        scale, shift = self._scale_and_shift
+        x = states.reshape(-1, *self.input_shape) * scale
+        return np.asarray(x if shift is None else x + shift)
 
     @cached_property
-    def _factors(self) -> NDArray[np.float32]:
-        return np.array(self.scale, np.float32)
+    def _scale_and_shift(self) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        if np.any(self.shift):  # scale · x and shift may nearly cancel, so this takes float64
+            return np.array(self.scale), np.array(self.shift)
+        return np.array(self.scale, np.float32), None
 
     def random_action(self, rng: np.random.Generator) -> int:
         if self.exploration is None:
@@ -62,7 +80,7 @@ class Game:
 
     def layers(self) -> list[Layer]:
         """The paper's network for its two games, and one like CartPole's for any other."""
-        if self in (CARTPOLE, FLAPPY):
+        if self.is_built_in:
             return networks.layers(self.name)
         return [Dense(self.input_shape[0], 128), ReLU(), Dense(128, self.actions)]
 
@@ -76,27 +94,21 @@ class Game:
             raise ValueError(f"{need}, but this one has outputs of shape {outputs}")
 
     def on_observations(self, model: Sequential) -> Sequential:
-        """A copy of the model that does its own scaling, for saving."""
-        copy = Sequential([Rescale(self.scale, 0.0), *model.layers], dtype=model.dtype, backend=model.backend)
+        """A copy of the model for saving. It takes raw observations, and gives Q in the game's own units."""
+        if np.abs(self.shift).max() * np.finfo(model.dtype).eps > 0.01:
+            raise ValueError(
+                f"feature {np.abs(self.shift).argmax()} of {self.name}'s observations varies by so little "
+                f"of its size that {model.dtype} loses the changes: use float64, or subtract its mean"
+            )
+        last = [Rescale(self.reward_unit, 0.0)] if self.reward_unit != 1 else []
+        layers = [Rescale(self.scale, self.shift), *model.layers, *last]
+        copy = Sequential(layers, dtype=model.dtype, backend=model.backend)
         copy.params = model.params
         return copy
 
-
-class ActThenWait(gym.Wrapper[Any, Any, Any, Any]):
-    """One step is several frames: the chosen action on the first, and action 0 on the rest."""
-
-    def __init__(self, env: Env, frames: int) -> None:
-        super().__init__(env)
-        self.frames = frames
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        total = 0.0
-        for frame in range(self.frames):
-            observation, reward, terminated, truncated, info = self.env.step(0 if frame else action)
-            total += float(reward)
-            if terminated or truncated:
-                break
-        return observation, total, terminated, truncated, info
+    def unscaled(self) -> Game:
+        """This game for a model that does its own scaling, as a saved one does."""
+        return replace(self, scale=1.0, shift=0.0, reward_unit=1.0)
 
 
 # The cart's position and the pole's angle are scaled by the limits that end an episode.
@@ -118,14 +130,29 @@ def find(name: str) -> Game:
     except (gym.error.Error, ImportError) as error:
         raise ValueError(f"cannot make the environment {name!r}: {' '.join(str(error).split())}") from None
     with env:
-        actions, observations = env.action_space, env.observation_space
+        _require_playable(name, env)
+        play = RandomPlay(CheckedVectors(env, name))
+    scale, shift = play.scale_and_shift()
+    has_limit = env.spec is not None and env.spec.max_episode_steps is not None
+    return Game(
+        name,
+        name,
+        scale.shape,
+        gym.spaces.flatdim(env.action_space),
+        tuple(scale.tolist()),
+        tuple(shift.tolist()),
+        play.reward_unit(),
+        time_limit=None if has_limit else max(TIME_LIMIT, play.horizon()),
+    )
+
+
+def _require_playable(name: str, env: Env) -> None:
+    actions = env.action_space
     if not isinstance(actions, gym.spaces.Discrete):
         kind = "continuous" if isinstance(actions, gym.spaces.Box) else type(actions).__name__
         raise ValueError(f"{name} has {kind} actions, but Q-learning picks one of a discrete set")
-    if not observations.is_np_flattenable:
+    if not env.observation_space.is_np_flattenable:
         raise ValueError(f"{name} has observations of no fixed size, which a network cannot take")
-    flat: Any = gym.spaces.flatten_space(observations)
-    reach = np.maximum(np.abs(flat.low.astype(float)), np.abs(flat.high.astype(float)))
-    bounded = (reach > 0) & (reach < 1e6)  # a larger bound is a way of saying that there is none
-    scale = 1 / np.where(bounded, reach, 1)
-    return Game(name, name, flat.shape, int(actions.n), tuple(scale.tolist()))
+    with gym.make(name) as second:
+        if second.unwrapped is env.unwrapped:
+            raise ValueError(f"{name} must make a new environment each time, as several are played at once")

@@ -15,9 +15,10 @@ from PIL import Image
 
 from minidl import Sequential, load
 from minidl.tasks.rl import games
-from minidl.tasks.rl.games import Env, Game
+from minidl.tasks.rl.games import Game
 from minidl.tasks.rl.policy import Episode, Episodes, q_values
 from minidl.tasks.rl.window import Window
+from minidl.tasks.rl.wrappers import Env
 from minidl.validation import require_whole
 
 GIF_SECONDS, LONGEST_GIF = 20, 120  # every frame stays in memory until the file is written
@@ -80,14 +81,17 @@ def play(
     require_whole(0, seed=seed)
     if seconds is not None and not 0 < seconds <= (LONGEST_GIF if gif else math.inf):
         raise ValueError(f"seconds must be above 0, and at most {LONGEST_GIF} for a GIF, not {seconds}")
-    found = games.find(game)
+    found = games.find(game).unscaled()  # a saved model does its own scaling
     if agent is None:
-        if found is not games.FLAPPY or gif:
+        if found.name != games.FLAPPY.name or gif:
             raise ValueError("name a trained agent: a person can play only flappy, and only in a window")
         return _person_plays(episodes, seed, seconds or math.inf)
 
     model = load(agent / "checkpoint.npz" if agent.is_dir() else agent, backend)
     found.require_fit(model)
+    with closing(gym.make(found.env_id)) as env:
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise ValueError(f"{found.name} cannot be watched: its render_modes do not include 'rgb_array'")
     with closing(gym.make(found.env_id, render_mode="rgb_array")) as env:
         rate = env.metadata.get("render_fps", 30)
         if gif is None:
@@ -101,7 +105,7 @@ def play(
 
 def _agent_plays(game: Game, model: Sequential, shown: Shown, episodes: int | None, seed: int) -> list[str]:
     def greedy(episode: Episode) -> int:
-        return int(q_values(model, np.reshape(episode.frames, (1, *game.input_shape))).argmax())
+        return int(q_values(model, game.inputs(np.array([episode.frames]))).argmax())
 
     return _scores(game.adapt(shown), game.stack, shown, greedy, episodes or 1, seed)
 
@@ -129,7 +133,7 @@ def _scores(
         episode = Episode.begin(env, stack, Episodes.FRESH.seed(seed, len(lines)))
         while not episode.over:
             episode.act(policy(episode))
-        score = "" if episode.score is None else f", score {episode.score}"
+        score = "" if episode.score is None else f", score {episode.score:g}"
         ending = " (cut short)" if shown.done else ""
         lines.append(f"episode {len(lines) + 1}: return {episode.total_reward:.1f}{score}{ending}")
     return lines

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from minidl import Sequential
-from minidl.tasks.rl.games import Env, Game
+from minidl.tasks.rl.games import Game
+from minidl.tasks.rl.wrappers import Env
 
 
 class Episodes(IntEnum):
@@ -23,7 +25,7 @@ class Episodes(IntEnum):
     """These give the reported result."""
 
     def seed(self, run_seed: int, episode: int) -> int:
-        return ((run_seed << 32) + episode) * len(Episodes) + self
+        return ((int(run_seed) << 32) + episode) * len(Episodes) + self
 
 
 def q_values(model: Sequential, x: NDArray[Any]) -> NDArray[Any]:
@@ -39,7 +41,8 @@ class Episode:
     env: Env
     frames: list[NDArray[Any]]
     total_reward: float = 0.0
-    score: int | None = None
+    steps: int = 0
+    score: float | None = None
     """The game's own count, if it keeps one: Flappy Bird's pipes."""
     over: bool = False
 
@@ -51,7 +54,9 @@ class Episode:
         frame, reward, terminated, truncated, info = self.env.step(action)
         self.frames = [*self.frames[1:], frame]
         self.total_reward += float(reward)
-        self.score = info.get("score")
+        score = info.get("score")
+        self.score = float(score) if isinstance(score, Real) else None
+        self.steps += 1
         self.over = terminated or truncated
 
 

@@ -48,4 +48,4 @@ FLAPPY_PRESET = Preset(
 
 
 def preset(game: Game) -> Preset:
-    return FLAPPY_PRESET if game is FLAPPY else CARTPOLE_PRESET
+    return FLAPPY_PRESET if game.name == FLAPPY.name else CARTPOLE_PRESET

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from contextlib import closing
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from minidl import Sequential
+from minidl import Rescale, Sequential
 from minidl.interfaces import Stepper
+from minidl.io import archive
 from minidl.tasks.rl import games
 from minidl.tasks.rl.dqn import DQN, DQNSettings, Update
 from minidl.tasks.rl.policy import Episodes, evaluate
@@ -68,11 +69,12 @@ def run(
     """Train, or go on from `checkpoint`. The checkpoint's model is the best so far, on raw observations."""
     game = games.find(settings.task)
     model = model or Sequential(game.layers(), settings.seed, settings.dtype, settings.backend)
+    game = _scaled_for(game, model, checkpoint)
     dqn = DQN(game, model, optimizer, _dqn_settings(settings, preset(game).agent), settings.seed)
     best, log = game.on_observations(model), Log()
     state = dqn.state() | {"best": best.params, "log": log}
     if checkpoint and checkpoint.restore(model.backend, **state):
-        dqn.rewind()
+        dqn.resume()
 
     counters, total, returns = dqn.counters, dqn.settings.steps, log.curves["return"]
     evaluation_steps = {total * (i + 1) // settings.evaluations for i in range(settings.evaluations)}
@@ -92,6 +94,16 @@ def run(
         if checkpoint:
             checkpoint.save(best, **state)
         return _result(settings, dqn, best, log)
+
+
+def _scaled_for(game: games.Game, model: Sequential, checkpoint: Checkpoint | None) -> games.Game:
+    """The game with the scaling that the weights were trained on, if they have been trained before."""
+    if checkpoint and checkpoint.path.exists():
+        first, *others = archive.read(checkpoint.path)[0]["model"]["layers"]  # from Game.on_observations
+        unit = others[-1]["settings"]["scale"][0] if len(others) > len(model.layers) else 1.0
+        scale, shift = (tuple(first["settings"][name]) for name in ("scale", "shift"))
+        return replace(game, scale=scale, shift=shift, reward_unit=unit)
+    return game.unscaled() if isinstance(model.layers[0], Rescale) else game
 
 
 def _dqn_settings(settings: Settings, own: DQNSettings) -> DQNSettings:
@@ -132,10 +144,14 @@ def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log) -> RunResu
         return result
 
     model.params = best.params
-    episodes = evaluate(dqn.game, model, Episodes.FRESH, dqn.seed, dqn.settings.fresh_episodes)
+    # The score is that of the very model that is saved.
+    episodes = evaluate(dqn.game.unscaled(), best, Episodes.FRESH, dqn.seed, dqn.settings.fresh_episodes)
     result.mean_return = fmean(episode.total_reward for episode in episodes)
     if scores := [episode.score for episode in episodes if episode.score is not None]:
         result.message = f"mean score {fmean(scores):.1f} over {len(scores)} fresh episodes"
+    if cut := sum(episode.steps == dqn.game.time_limit for episode in episodes):
+        note = f"{cut} of {len(episodes)} episodes ran to the limit of {dqn.game.time_limit:,} steps"
+        result.message += f"{'; ' if scores else ''}{note} (max_episode_steps in gym.register sets another)"
     result.train_loss = log.curves["train_loss"].value[-1]
     batch = dqn.replay.sample(dqn.rng, dqn.settings.batch_size)
     result.peak_memory = peak_memory(

@@ -28,3 +28,11 @@ def test_agrees_with_value_iteration(slippery, tolerance):
 def test_continuous_states_are_refused():
     with pytest.raises(ValueError, match="Q-table needs states"):
         q_learning(gym.make("CartPole-v1"), 10)
+
+
+def test_states_and_actions_may_start_at_any_number():
+    plain, shifted = (gym.make("FrozenLake-v1", desc=["SF", "HG"]) for _ in range(2))
+    shifted = gym.wrappers.TransformObservation(shifted, lambda s: s - 2, gym.spaces.Discrete(4, start=-2))
+    shifted = gym.wrappers.TransformAction(shifted, lambda a: a - 7, gym.spaces.Discrete(4, start=7))
+    expected = q_learning(plain, 300, seed=1)
+    assert expected.any() and np.array_equal(q_learning(shifted, 300, seed=np.int64(1)), expected)
