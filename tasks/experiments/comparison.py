@@ -45,7 +45,7 @@ class Comparison:
 
     def save(self, folder: str | PathLike[str]) -> Path:
         """Write the report and its data into a folder that holds none yet. Returns the report's path."""
-        folders.refuse_to_overwrite(Path(folder))
+        folders.refuse_to_overwrite(Path(folder), folders.REPORT_FILES)
         return self.write(Path(folder))
 
     def write(self, folder: Path) -> Path:

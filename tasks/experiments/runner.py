@@ -12,7 +12,7 @@ import numpy as np
 from minidl import MSE, CrossEntropy, Hinge, Layer, Loss, Objective, Sequential
 from minidl.interfaces import Stepper
 from minidl.tasks import data, networks
-from minidl.tasks.runs import folders, optimizers, plugins, ranks, supervised
+from minidl.tasks.runs import fingerprints, folders, optimizers, plugins, ranks, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.display import Bars
 from minidl.tasks.runs.results import Progress, RunResult, Settings, read_json
@@ -139,4 +139,4 @@ def folder_of(settings: Settings, *within: str) -> str:
 
 def files_of(plan: Sequence[Settings]) -> dict[str, Any]:
     """Checksums of the users' files that these runs read."""
-    return folders.checksums(name for s in plan for name in (s.task, s.optimizer, s.model))
+    return fingerprints.of_files(name for s in plan for name in (s.task, s.optimizer, s.model))

@@ -1,72 +1,87 @@
-"""Where results go, and the rule that none are overwritten or mixed with those of other settings."""
+"""Where results go, and the rule that none are overwritten or mixed with those of other settings.
+
+A command holds its folder while it runs, and records its settings there in plan.json. Only a command
+with the same plan may write there again.
+"""
 
 from __future__ import annotations
 
 import hashlib
-import json
+import os
 import re
 import time
-from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from minidl.tasks.runs import ranks
-from minidl.tasks.runs.results import read_json, write_json
+from minidl.tasks.runs.locking import locked
+from minidl.tasks.runs.results import as_json, read_json, write_json
+
+__all__ = ["choose", "hold", "locked", "refuse_to_overwrite", "slug", "stored_plan", "task_of", "write_new"]
 
 ROOT = Path("runs")
 PLAN = "plan.json"
-_OUTPUTS = (
-    "result.json",
-    "results.json",
-    "checkpoint.npz",
-    "report.html",
-    "curves.csv",
-    "tuned.json",
-    "figures",
-)
+REPORT_FILES = ("results.json", "report.html", "curves.csv", "figures")
+
+# Where `train`, `compare`, `reproduce` and `tune` keep their runs.
+_RUN_FOLDERS = ("", "*/*/seed-*/", "*/*/*/seed-*/", "trials/*/*/seed-*/*/")
+
+
+@contextmanager
+def hold(
+    out: Path | None, plan: Mapping[str, Any], resume: bool, *, name: str = "", needs_resume: bool = False
+) -> Iterator[Path]:
+    """Choose the folder for `plan`, and keep other commands out of it until the block ends.
+
+    With no `out` it is a new folder called after `name` or the plan's command, or with `resume` the
+    latest such. Runs of the same plan that are there already are taken up; `needs_resume` allows that
+    only with `resume`.
+    """
+    plan = as_json(plan)
+    name = name or plan["command"]
+    folder = out or (ranks.first(_latest, name, plan) if resume else choose(name, None))
+    with ExitStack() as stack:
+        ranks.first(lambda: stack.enter_context(_claimed(folder, plan, resume or not needs_resume)))
+        yield folder
 
 
 def choose(name: str, out: Path | None, resume: bool = False) -> Path:
-    """`out` if the user named one; otherwise a new folder for `name`, or to resume, its latest."""
-    return out or ranks.first(_latest if resume else _fresh, name)
-
-
-def _fresh(name: str) -> Path:
-    """A folder under runs/ that does not exist yet."""
-    stem = f"{slug(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
-    candidates = (ROOT / (f"{stem}-{n}" if n > 1 else stem) for n in count(1))
-    return next(folder for folder in candidates if not folder.exists())
-
-
-def _latest(name: str) -> Path:
-    """The newest folder that `_fresh` gave for this name."""
-    found = sorted(plan.parent for plan in ROOT.glob(f"{slug(name)}-{'[0-9]' * 8}-*/{PLAN}"))
-    if not found:
-        raise FileNotFoundError(f"there is nothing to resume in {ROOT}/; name the folder with --out")
-    return found[-1]
+    """`out` if the user named one, or else a new folder under runs/."""
+    return out or ranks.first(_latest if resume else _create, name)
 
 
 def claim(folder: Path, plan: dict[str, Any], *, resume: bool) -> None:
-    """Record in `folder` what is about to run there, or check that it is what was begun there."""
-    ranks.first(_claim, folder, plan, resume)
+    with hold(folder, plan, resume, needs_resume=True):
+        pass
 
 
-def _claim(folder: Path, plan: dict[str, Any], resume: bool) -> None:
-    begun = (folder / PLAN).exists() and any(
-        chain(folder.rglob("result.json"), folder.rglob("checkpoint.npz"))
-    )
-    if begun:
-        changes = list(_differences(read_json(folder / PLAN), json.loads(json.dumps(plan))))
-        if changes:
-            named = "; ".join(list(dict.fromkeys(changes))[:4])
-            raise ValueError(f"{folder} holds results of other settings ({named}); choose another --out")
-        if not resume:
-            raise FileExistsError(f"{folder} holds this run already; add --resume, or choose another --out")
-        return
-    refuse_to_overwrite(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    write_json(folder / PLAN, plan)
+def stored_plan(name: str, out: Path | None) -> dict[str, Any]:
+    """The plan in `out`, or in the latest folder for `name`. It is empty if there is none."""
+    folders = [out] if out else _earlier(name)
+    return _plan_in(folders[-1]) if folders else {}
+
+
+def write_new(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
+    """Write these files, unless one of them would replace a file with other contents."""
+    contents = {folder / name: content for name, content in files.items()}
+    for path, content in contents.items():
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):
+            raise FileExistsError(f"{path} would be overwritten; choose another name or folder")
+    missing = [path for path in contents if not path.exists()]
+    for path in missing:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:  # This fails if another command got there first.
+            file.write(contents[path])
+    return list(contents)
+
+
+def refuse_to_overwrite(folder: Path, names: tuple[str, ...]) -> None:
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise FileExistsError(f"{folder / name} would be overwritten; choose another folder")
 
 
 def task_of(path: Path) -> str:
@@ -74,32 +89,82 @@ def task_of(path: Path) -> str:
     folder = path if path.is_dir() else path.parent
     if (folder / "result.json").exists():
         return str(read_json(folder / "result.json")["settings"]["task"])
-    if (folder / PLAN).exists() and "task" in (plan := read_json(folder / PLAN)):
+    if "task" in (plan := _plan_in(folder)):
         return str(plan["task"])
     raise ValueError(f"{folder} is not the folder of one run, which would hold result.json")
-
-
-def refuse_to_overwrite(folder: Path) -> None:
-    for name in _OUTPUTS:
-        if (folder / name).exists():
-            raise FileExistsError(f"{folder / name} would be overwritten; choose another folder")
-
-
-def checksums(names: Iterable[str | None]) -> dict[str, str]:
-    """For those names that mean a user's file, a checksum, so that a resume notices an edit."""
-    files = {name.rpartition(":")[0] if ".py:" in name else name for name in names if name}
-    sums = {}
-    for name in sorted(files):
-        if name.lower().endswith((".py", ".npz")):
-            with Path(name).expanduser().open("rb") as file:
-                sums[f"the checksum of {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    return sums
 
 
 def slug(name: str) -> str:
     """A user's name as a safe file name. One that had to change gets a checksum, so no two collide."""
     safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[-40:]
     return name if safe == name != "" else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:4]}"
+
+
+def _create(name: str) -> Path:
+    """Make a folder under runs/. If several commands try the same name, only one `mkdir` succeeds."""
+    ROOT.mkdir(exist_ok=True)
+    stem = f"{slug(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for n in count(1):
+        folder = ROOT / (f"{stem}-{n}" if n > 1 else stem)
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+def _earlier(name: str) -> list[Path]:
+    """The folders that `_create` made for this name, oldest first."""
+    return sorted(plan.parent for plan in ROOT.glob(f"{slug(name)}-{'[0-9]' * 8}-*/{PLAN}"))
+
+
+def _latest(name: str, plan: Mapping[str, Any] | None = None) -> Path:
+    """The newest folder with this plan, or else the newest of all, whose differences will be named."""
+    if not (folders := _earlier(name)):
+        raise FileNotFoundError(f"there is nothing to resume in {ROOT}/; name the folder with --out")
+    matching = [folder for folder in folders if not any(_differences(_plan_in(folder), plan))]
+    return (matching or folders)[-1]
+
+
+@contextmanager
+def _claimed(folder: Path, plan: Mapping[str, Any], may_continue: bool) -> Iterator[None]:
+    with locked(folder):
+        is_new = not os.path.lexists(folder / PLAN)
+        if is_new:
+            refuse_to_overwrite(folder, (*REPORT_FILES, "tuned.json", "speedups.json", *_run_files(folder)))
+            write_json(folder / PLAN, plan)
+        else:
+            _check_same_plan(folder, plan, may_continue)
+        try:
+            yield
+        except Exception:
+            if is_new and not _run_files(folder):  # Leave the folder free for the corrected command.
+                (folder / PLAN).unlink(missing_ok=True)
+            raise
+
+
+def _check_same_plan(folder: Path, plan: Mapping[str, Any], may_continue: bool) -> None:
+    if not (stored := _plan_in(folder)):
+        raise FileExistsError(f"{folder / PLAN} would be overwritten; choose another --out")
+    if changes := list(dict.fromkeys(_differences(stored, plan))):
+        named = "; ".join(changes[:4])
+        raise ValueError(f"{folder} holds results of other settings ({named}); choose another --out")
+    if _run_files(folder) and not may_continue:
+        raise FileExistsError(f"{folder} holds this run already; add --resume, or choose another --out")
+    if plan["command"] != "train" and not (folder / "results.json").exists():
+        refuse_to_overwrite(folder, REPORT_FILES)  # We write results.json first, so these are not ours.
+
+
+def _plan_in(folder: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        plan = read_json(folder / PLAN)
+        if isinstance(plan, dict) and "command" in plan:
+            return plan
+    return {}
+
+
+def _run_files(folder: Path) -> list[str]:
+    patterns = [place + name for place in _RUN_FOLDERS for name in ("result.json", "checkpoint.npz")]
+    return [str(path.relative_to(folder)) for pattern in patterns for path in folder.glob(pattern)]
 
 
 def _differences(old: Any, new: Any, name: str = "the plan") -> Iterator[str]:

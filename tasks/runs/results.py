@@ -86,7 +86,7 @@ class RunResult:
 
     settings: Settings
     status: str
-    """One of "finished", "converged", "diverged", and "failed" if the optimizer refused the problem."""
+    """Either "finished" or "converged", or else "diverged", "stalled" or "failed" (out of memory)."""
     message: str = ""
     seconds: float = 0.0
     """Training alone, without compiling or evaluating."""
@@ -110,7 +110,7 @@ class RunResult:
 
     @property
     def ok(self) -> bool:
-        return self.status not in ("diverged", "failed")
+        return self.status in ("finished", "converged")
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> RunResult:
@@ -124,11 +124,21 @@ class RunResult:
         write_json(path, asdict(self))
 
 
+def as_json(content: Any) -> Any:
+    """`content` as a JSON file gives it back: plain Python values, and None for what is not finite."""
+
+    def plain(value: Any) -> Any:
+        if not hasattr(value, "tolist"):  # NumPy's numbers and arrays have it.
+            raise TypeError(f"{value!r} cannot be saved: a setting must be a number, a text or a list")
+        return value.tolist()
+
+    return json.loads(json.dumps(content, default=plain), parse_constant=lambda _: None)
+
+
 def write_json(path: Path, content: Any) -> None:
-    """Write strict JSON, with null for what is not finite. A reader sees the old file or the new one."""
-    strict = json.loads(json.dumps(content), parse_constant=lambda _: None)
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(json.dumps(strict, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    """Write strict JSON. A reader sees the old file or the new one, and never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(json.dumps(as_json(content), indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     partial.replace(path)
 
 
