@@ -8,8 +8,8 @@ from minidl.optim.first_order.adam import Adam
 from minidl.optim.first_order.adamw import AdamW
 from minidl.optim.first_order.rmsprop import RMSprop
 from minidl.optim.first_order.sgd import SGD
-from minidl.optim.functions.driver import Iterate, Result, Status
-from minidl.optim.functions.minimizers import LeastSquaresResult, least_squares, minimize
+from minidl.optim.functions.minimizers import least_squares, minimize
+from minidl.optim.functions.results import Iterate, LeastSquaresResult, Result, Status
 from minidl.optim.gauss_newton.gauss_newton import GaussNewton
 from minidl.optim.gauss_newton.levenberg_marquardt import LevenbergMarquardt
 from minidl.optim.gauss_newton.stochastic_lm import StochasticLM

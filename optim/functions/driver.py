@@ -2,27 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from minidl.interfaces import Array, Step, Stepper
-from minidl.optim.functions.problems import Function, OutOfEvaluations, Residuals
+from minidl.interfaces import Array, Stepper
+from minidl.optim.functions.problems import OutOfEvaluations, PlainProblem
+from minidl.optim.functions.results import History, Iterate, Result, Status
 
 EPS = float(np.finfo(float).eps)
 PATIENCE = 60  # points tried with no change in f and no smaller gradient: three whole Wolfe searches
 MAX_RECORDED = 1000  # variables; past this, a copy of x for every iteration would dwarf the method's memory
-
-
-class Status(StrEnum):
-    CONVERGED = "converged"
-    MAX_ITER = "max_iter"
-    MAX_EVALS = "max_evals"
-    STALLED = "stalled"
-    NOT_FINITE = "not_finite"
-    STOPPED = "stopped"
 
 
 MESSAGES = {
@@ -33,36 +25,6 @@ MESSAGES = {
     Status.NOT_FINITE: "the function or its derivative is not finite (NaN or infinite)",
     Status.STOPPED: "stopped by the callback",
 }
-
-
-@dataclass(frozen=True)
-class Iterate:
-    """One entry of a history. The first is the start, and has no `step`."""
-
-    x: Array
-    """None in the history of a problem with more than 1,000 variables."""
-    fun: float
-    grad_norm: float
-    """The largest |gᵢ|."""
-    nfev: int
-    step: Step | None
-    """The optimizer's record of the step that led here."""
-
-
-@dataclass
-class Result:
-    """SciPy's fields, but `status` is a string. `nfev` counts every call, finite differences included."""
-
-    x: Array
-    fun: Any
-    jac: Array
-    success: bool
-    status: Status
-    message: str
-    nit: int
-    nfev: int
-    njev: int
-    history: list[Iterate] = field(repr=False)
 
 
 def start_vector(x0: Any) -> Array:
@@ -76,7 +38,7 @@ def start_vector(x0: Any) -> Array:
 
 @np.errstate(all="ignore")  # trials may leave the function's domain; that is refused or becomes the status
 def run(
-    problem: Function | Residuals,
+    problem: PlainProblem,
     x: Array,
     optimizer: Stepper,
     converged: Callable[[Array, bool], bool],
@@ -86,20 +48,21 @@ def run(
     """Step from x until `converged(x, stuck)` or a limit. The result is the last point with a finite f."""
     if hasattr(optimizer, "prepare"):
         optimizer.prepare(max_iter, 1)
-    history: list[Iterate] = []
+    history = History()
     output = problem.output(x)
     best = x.copy(), output, np.full((*output.shape, x.size), np.nan)
     step, last_f, least_gradient, idle = None, math.inf, math.inf, 0
     status = None
     try:
         while status is None:
+            problem.keep(x)
             f, g = problem.value_and_grad(x)
-            here = Iterate(x.copy(), f, float(abs(g).max()), problem.nfev, step)
+            here = Iterate(x.copy(), f, g, float(abs(g).max()), problem.nfev, step)
             if not math.isfinite(f + here.grad_norm) or (step and not step.valid):
                 status = Status.NOT_FINITE
                 break
             best = here.x, problem.output(x), problem.derivative(x)
-            history.append(here if x.size <= MAX_RECORDED else replace(here, x=None))
+            history.append(here if x.size <= MAX_RECORDED else without_vectors(here))
 
             stuck = abs(f - last_f) <= 10 * EPS * abs(f)
             idle = idle + max(step.trials, 1) if step and stuck and here.grad_norm >= least_gradient else 0
@@ -119,5 +82,14 @@ def run(
     except OutOfEvaluations:
         status = Status.MAX_EVALS
     nit = max(len(history) - 1, 0)
-    success = status is Status.CONVERGED
-    return Result(*best, success, status, MESSAGES[status], nit, problem.nfev, problem.njev, history)
+    hess_inv = optimizer.inverse_hessian() if hasattr(optimizer, "inverse_hessian") else None
+    counts = nit, problem.nfev, problem.njev, problem.nhev
+    return Result(*best, status, MESSAGES[status], *counts, history, hess_inv)
+
+
+def without_vectors(iterate: Iterate) -> Iterate:
+    step: Any = copy(iterate.step)
+    for name, empty in {"direction": None, "rejected": []}.items():
+        if hasattr(step, name):
+            setattr(step, name, empty)
+    return replace(iterate, x=None, grad=None, step=step)
