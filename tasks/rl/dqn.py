@@ -1,8 +1,8 @@
-"""Deep Q-learning: act ε-greedily, remember what happened, and fit Q to a batch of memories.
+"""Deep Q-learning: act ε-greedily, store each transition, and fit Q to a batch of stored transitions.
 
     target = return + discount · max Q⁻(s′, ·)
 
-Q⁻ is the target network: a copy of Q that is refreshed now and then, so that the targets hold still
+Q⁻ is the target network: a copy of Q that is refreshed at intervals, so that the targets stay fixed
 while Q moves toward them. The replay buffer gives the n-step return and its discount.
 """
 
@@ -27,12 +27,12 @@ from minidl.tasks.rl.replay import Batch, ReplayBuffer
 from minidl.validation import require_whole
 
 RUNAWAY = 100
-"""No state is worth more than max |r| / (1 − γ). Q-values this many times that have diverged."""
+"""No true Q-value exceeds max |r| / (1 − γ). A run has diverged if its Q-values are this many times more."""
 
 
 @dataclass(frozen=True)
 class DQNSettings:
-    """The defaults suit CartPole. Steps are the environment's."""
+    """The defaults suit CartPole. Steps are counted in the environment, not in the optimizer."""
 
     steps: int = 50_000
     batch_size: int = 128
@@ -51,7 +51,7 @@ class DQNSettings:
     evaluation_episodes: int = 20
     """Episodes in each of the evaluations that pick the checkpoint to keep."""
     fresh_episodes: int = 100
-    """Episodes behind the reported return."""
+    """Episodes whose mean is the reported return."""
 
     def __post_init__(self) -> None:
         fractions = ("gamma", "epsilon_start", "epsilon_end", "exploration")
@@ -81,7 +81,7 @@ class Counters:
     updates: int = 0
     episode: int = 0
     actions: list[int] = field(default_factory=list)
-    """Those of the episode under way. With its seed, they lead the environment back to where it is."""
+    """The actions of the current episode. A resumed run repeats them to restore the environment."""
     evaluations: Counts = field(default_factory=Counts)
 
 
@@ -91,11 +91,11 @@ class Update(NamedTuple):
     q_value: float
     """The batch's mean of max Q⁻(s′, ·)."""
     seconds: float
-    """The optimizer's step alone."""
+    """The time of the optimizer's step, without that of drawing the batch."""
 
 
 class DQN:
-    """Trains `model` in place, one environment step at a time. It takes `game.inputs`."""
+    """Trains `model` in place, one environment step at a time. The model's inputs are `game.inputs`."""
 
     def __init__(
         self, game: Game, model: Sequential, optimizer: Stepper, settings: DQNSettings, seed: int = 0
@@ -116,7 +116,7 @@ class DQN:
         )
         self.replay.begin(frame)
         if hasattr(optimizer, "prepare"):
-            # An epoch is as many samples as a full buffer holds. One step an epoch would mean full batch.
+            # An epoch is one full buffer, and at least two steps: one step per epoch means full batch.
             optimizer.prepare(settings.updates, max(2, settings.buffer // settings.batch_size))
 
     def step(self) -> Update | None:
@@ -145,8 +145,8 @@ class DQN:
         batch = self.replay.sample(self.rng, self.settings.batch_size)
         future = self.future_values(batch)
         q_value = float(future.sum()) / len(future)
-        worth = max(self.replay.largest_reward, 1.0) / max(1 - self.settings.gamma, 1e-3)
-        if not abs(q_value) <= RUNAWAY * worth:
+        largest_q = max(self.replay.largest_reward, 1.0) / max(1 - self.settings.gamma, 1e-3)
+        if not abs(q_value) <= RUNAWAY * largest_q:
             return Update(math.nan, math.nan, 0.0)
         objective = self.objective(batch, future)
         start = self.clock()
@@ -167,7 +167,7 @@ class DQN:
         return objective
 
     def clock(self) -> float:
-        """Seconds, without those spent on compiling."""
+        """A time in seconds that does not advance while kernels compile."""
         return time.perf_counter() - self.model.backend.compile_seconds
 
     def state(self) -> dict[str, Any]:

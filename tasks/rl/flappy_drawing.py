@@ -29,11 +29,11 @@ def observation(world: World) -> NDArray[np.uint8]:
 
 @cache
 def _coverage(start: int, stop: int, length: int) -> tuple[slice, NDArray[np.float32]]:
-    """Cut [0, length] into 84 cells: those that [start, stop] touches, and the share of each it covers."""
-    shares = np.diff(np.clip(np.linspace(0, length, SIDE + 1), start, stop)) * SIDE / length
-    first, count = int(np.argmax(shares > 0)), np.count_nonzero(shares)
+    """Of 84 equal cells in [0, length]: those that [start, stop] touches, and the fraction it covers."""
+    fractions = np.diff(np.clip(np.linspace(0, length, SIDE + 1), start, stop)) * SIDE / length
+    first, count = int(np.argmax(fractions > 0)), np.count_nonzero(fractions)
     cells = slice(first, first + count)
-    return cells, shares[cells].astype(np.float32)
+    return cells, fractions[cells].astype(np.float32)
 
 
 def picture(world: World) -> NDArray[np.uint8]:

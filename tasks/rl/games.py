@@ -1,4 +1,4 @@
-"""A Gymnasium environment as an agent meets it: numbered actions, stacked frames and scaled inputs."""
+"""A Gymnasium environment as the agent sees it: numbered actions, stacked frames and scaled inputs."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ class Game:
     time_limit: int | None = None
     """The steps after which we end an episode. None leaves that to the environment."""
     stack: int = 1
-    """Frames in a state."""
+    """The number of frames that form one state."""
     frames_per_step: int = 1
     exploration: tuple[float, ...] | None = None
-    """How often a random move picks each action. None is uniform."""
+    """The probability of each action in a random move. None means equal probabilities."""
 
     @property
     def is_built_in(self) -> bool:
@@ -114,7 +114,7 @@ class Game:
 # The cart's position and the pole's angle are scaled by the limits that end an episode.
 CARTPOLE = Game("cartpole", "CartPole-v1", (4,), 2, scale=(1 / 2.4, 1 / 2, 1 / 0.21, 1 / 2))
 
-# Level flight takes a flap in 19 frames. A bird that flaps at every other step sees only the ceiling.
+# Level flight needs one flap per 19 frames. A bird that flaps in half its steps stays at the ceiling.
 FLAPPY = Game(
     "flappy", FLAPPY_BIRD, (4, 84, 84), 2, scale=1 / 64, stack=4, frames_per_step=3, exploration=(0.8, 0.2)
 )

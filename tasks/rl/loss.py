@@ -1,4 +1,4 @@
-"""Q-learning as an ordinary loss, so that no optimizer needs to know of it."""
+"""Q-learning's error as an ordinary loss, so that every optimizer can minimize it."""
 
 from __future__ import annotations
 

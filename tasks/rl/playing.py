@@ -24,8 +24,8 @@ from minidl.validation import require_whole
 GIF_SECONDS, LONGEST_GIF = 20, 120  # every frame stays in memory until the file is written
 
 
-class Film:
-    """Takes pictures as a window does, and makes a GIF of them."""
+class GifRecorder:
+    """Stands in for a window, and collects the pictures for a GIF."""
 
     def __init__(self, frames_per_second: int) -> None:
         self.frames_per_second = frames_per_second
@@ -41,10 +41,10 @@ class Film:
         first.save(path, "GIF", save_all=True, append_images=rest, duration=np.diff(starts).tolist(), loop=0)
 
 
-class Shown(gym.Wrapper[Any, Any, Any, Any]):
-    """Shows every frame, and cuts the episode off once the viewer has left or the frames are used up."""
+class ShowFrames(gym.Wrapper[Any, Any, Any, Any]):
+    """Shows every frame, and ends the episode when the window is closed or the time is up."""
 
-    def __init__(self, env: Env, screen: Window | Film, seconds: float) -> None:
+    def __init__(self, env: Env, screen: Window | GifRecorder, seconds: float) -> None:
         super().__init__(env)
         self.screen = screen
         self.frames_left = seconds * screen.frames_per_second
@@ -75,7 +75,7 @@ def play(
 ) -> list[str]:
     """Let `agent` (a run's folder or a model's file) or, without one, a person play. Returns the scores.
 
-    An agent plays one episode unless told more; a person plays until the window is closed.
+    An agent plays one episode by default; a person plays until the window is closed.
     """
     require_whole(1, episodes=episodes)
     require_whole(0, seed=seed)
@@ -96,14 +96,18 @@ def play(
         rate = env.metadata.get("render_fps", 30)
         if gif is None:
             with closing(Window(found.name, rate)) as window:
-                return _agent_plays(found, model, Shown(env, window, seconds or math.inf), episodes, seed)
-        film = Film(rate)
-        scores = _agent_plays(found, model, Shown(env, film, seconds or GIF_SECONDS), episodes, seed)
-        film.save(gif)
+                return _agent_plays(
+                    found, model, ShowFrames(env, window, seconds or math.inf), episodes, seed
+                )
+        recorder = GifRecorder(rate)
+        scores = _agent_plays(found, model, ShowFrames(env, recorder, seconds or GIF_SECONDS), episodes, seed)
+        recorder.save(gif)
         return scores
 
 
-def _agent_plays(game: Game, model: Sequential, shown: Shown, episodes: int | None, seed: int) -> list[str]:
+def _agent_plays(
+    game: Game, model: Sequential, shown: ShowFrames, episodes: int | None, seed: int
+) -> list[str]:
     def greedy(episode: Episode) -> int:
         return int(q_values(model, game.inputs(np.array([episode.frames]))).argmax())
 
@@ -113,7 +117,7 @@ def _agent_plays(game: Game, model: Sequential, shown: Shown, episodes: int | No
 def _person_plays(episodes: int | None, seed: int, seconds: float) -> list[str]:
     env = gym.make(games.FLAPPY.env_id, render_mode="rgb_array", max_episode_steps=-1)
     with closing(Window("Space flaps, Esc quits", env.metadata["render_fps"])) as window:
-        shown = Shown(env, window, seconds)
+        shown = ShowFrames(env, window, seconds)
 
         def keyboard(episode: Episode) -> int:
             if episode.score is None:  # no frame has been played: the bird waits for the first flap
@@ -126,7 +130,7 @@ def _person_plays(episodes: int | None, seed: int, seconds: float) -> list[str]:
 
 
 def _scores(
-    env: Env, stack: int, shown: Shown, policy: Callable[[Episode], int], episodes: float, seed: int
+    env: Env, stack: int, shown: ShowFrames, policy: Callable[[Episode], int], episodes: float, seed: int
 ) -> list[str]:
     lines: list[str] = []
     while len(lines) < episodes and not shown.done:

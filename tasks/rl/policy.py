@@ -29,21 +29,21 @@ class Episodes(IntEnum):
 
 
 def q_values(model: Sequential, x: NDArray[Any]) -> NDArray[Any]:
-    """Q(s, ·) for each state, on the host. `Game.require_fit` has checked the shapes, once for all calls."""
+    """Q(s, ·) for each state, on the host. `Game.require_fit` has already checked the shapes."""
     q = model.network.infer(model.params, model.backend.asarray(x, model.dtype))
     return np.asarray(model.backend.to_host(q))
 
 
 @dataclass
 class Episode:
-    """An episode under way, with the stack of its last frames."""
+    """An episode in progress, with its last few frames."""
 
     env: Env
     frames: list[NDArray[Any]]
     total_reward: float = 0.0
     steps: int = 0
     score: float | None = None
-    """The game's own count, if it keeps one: Flappy Bird's pipes."""
+    """The game's own score, if it has one, such as the pipes passed in Flappy Bird."""
     over: bool = False
 
     @classmethod
@@ -61,7 +61,7 @@ class Episode:
 
 
 def evaluate(game: Game, model: Sequential, which: Episodes, run_seed: int, count: int) -> list[Episode]:
-    """Play greedy episodes to their ends, side by side so that one forward pass serves them all."""
+    """Play greedy episodes to their ends. They advance together, so each step needs one forward pass."""
     episodes = [Episode.begin(game.make(), game.stack, which.seed(run_seed, i)) for i in range(count)]
     while playing := [episode for episode in episodes if not episode.over]:
         x = game.inputs(np.array([episode.frames for episode in playing]))

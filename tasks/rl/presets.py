@@ -1,4 +1,4 @@
-"""Default settings for each game, chosen on evaluation episodes. Other environments borrow CartPole's."""
+"""Default settings for each game, chosen on evaluation episodes. Other environments use CartPole's."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from minidl.tasks.rl.games import FLAPPY, Game
 
 
 @dataclass(frozen=True)
-class Preset:
+class GamePreset:
     agent: DQNSettings
     evaluations: int
     rates: dict[str, float]
     """Learning rates, which fall linearly to 0. An optimizer that is not named keeps its own defaults."""
 
 
-CARTPOLE_PRESET = Preset(
+CARTPOLE_PRESET = GamePreset(
     DQNSettings(),
     evaluations=20,
     rates={
@@ -25,7 +25,7 @@ CARTPOLE_PRESET = Preset(
     },
 )
 
-FLAPPY_PRESET = Preset(
+FLAPPY_PRESET = GamePreset(
     DQNSettings(
         steps=60_000,
         batch_size=32,
@@ -47,5 +47,5 @@ FLAPPY_PRESET = Preset(
 )
 
 
-def preset(game: Game) -> Preset:
+def preset(game: Game) -> GamePreset:
     return FLAPPY_PRESET if game.name == FLAPPY.name else CARTPOLE_PRESET

@@ -4,7 +4,7 @@ A transition from step t spans up to n steps, and ends early with its episode:
 
     return = rₜ + γ rₜ₊₁ + … + γᵏ⁻¹ rₜ₊ₖ₋₁        discount = γᵏ, or 0 if the episode terminated
 
-A time limit is no termination: the game would have gone on, so the last state keeps its worth.
+A time limit is not a termination: the game would have gone on, so the last state keeps its value.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 class ReplayBuffer:
     """Keeps the last `capacity` frames, in their own dtype, and every transition among them.
 
-    Frames and transitions are numbered from the start of the run; number i lives in row i % capacity.
+    Frames and transitions are numbered from the start of the run; number i is stored in row i % capacity.
     """
 
     def __init__(
@@ -42,9 +42,9 @@ class ReplayBuffer:
         self.returns, self.discounts = np.zeros((2, capacity))
         self.actions = np.zeros(capacity, np.int64)
         self.frames_seen = 0
-        self.largest_reward = 0.0  # in size
-        self.oldest = self.end = 0  # the transitions on hand are range(oldest, end)
-        self.episode_start = 0  # the first transition of the episode under way
+        self.largest_reward = 0.0  # in absolute value
+        self.oldest = self.end = 0  # the stored transitions are range(oldest, end)
+        self.episode_start = 0  # the first transition of the current episode
         self.current: list[int] = []  # the rows of the present state
 
     def __len__(self) -> int:
@@ -61,7 +61,7 @@ class ReplayBuffer:
         self.episode_start = self.end
 
     def add(self, action: int, reward: float, frame: NDArray[Any], terminated: bool) -> None:
-        """Open a transition from the present state, then lengthen by this step all that are short of n."""
+        """Start a transition from the present state, and add this step to each that has fewer than n."""
         following = [*self.current[1:], self._store(frame)]
         row = self.end % self.capacity
         self.states[row], self.actions[row] = self.current, action
@@ -87,7 +87,7 @@ class ReplayBuffer:
         )
 
     def _store(self, frame: NDArray[Any]) -> int:
-        """Write a frame over the oldest one, and forget the transitions that began with that."""
+        """Write a frame over the oldest one, and forget the transitions that began with that frame."""
         row = self.frames_seen % self.capacity
         while len(self) and self.states[self.oldest % self.capacity, 0] == row:
             self.oldest += 1

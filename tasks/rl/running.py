@@ -33,7 +33,7 @@ class Log:
     diverged: bool = False
     curves: dict[str, Curve] = field(default_factory=lambda: {c: Curve() for c in (*UPDATE_CURVES, "return")})
     window: list[Update] = field(default_factory=list)
-    """The updates whose mean will be the next point."""
+    """The latest updates. Their mean will be the next point of the curves."""
 
     def record(self, dqn: DQN, update: Update) -> None:
         self.optimizer_seconds += update.seconds
@@ -66,7 +66,7 @@ def run(
     checkpoint: Checkpoint | None = None,
     progress: Progress = lambda fraction, words: None,
 ) -> RunResult:
-    """Train, or go on from `checkpoint`. The checkpoint's model is the best so far, on raw observations."""
+    """Train, or go on from `checkpoint`. Its model is the best so far, and takes raw observations."""
     game = games.find(settings.task)
     model = model or Sequential(game.layers(), settings.seed, settings.dtype, settings.backend)
     game = _scaled_for(game, model, checkpoint)
@@ -140,7 +140,7 @@ def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log) -> RunResu
         curves=log.curves,
     )
     if log.diverged:
-        result.message = f"the Q-values had run away by step {counters.steps:,}"
+        result.message = f"the Q-values had grown beyond any possible return by step {counters.steps:,}"
         return result
 
     model.params = best.params

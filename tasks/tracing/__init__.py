@@ -9,12 +9,10 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 from PIL import Image
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from minidl import optim
 from minidl.tasks.reports import style
+from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.tracing import curvature, paths, problems, searches
 from minidl.tasks.tracing.runs import Run, race
 from minidl.validation import require_whole
@@ -47,7 +45,7 @@ def trace(
     landscape = problems.find(problem, start)
     names = optimizers or OPTIMIZERS + ("lm",) * landscape.is_least_squares
     runs = race(landscape, names, steps, lr)
-    Console().print(_table(runs))
+    Table(landscape.name, {run.name: _row(run) for run in runs}, names="optimizer").show()
 
     out.mkdir(parents=True, exist_ok=True)
     written = []
@@ -62,16 +60,11 @@ def trace(
     return written
 
 
-def _table(runs: Sequence[Run]) -> Table:
-    table = Table("optimizer", "lr", "iterations", "evaluations", "f", "status", box=None)
-    for run in runs:
-        result = run.result
-        status = optim.Status.CONVERGED if result.status is optim.Status.STOPPED else result.status
-        rate = "" if run.lr is None else f"{run.lr:g}"
-        table.add_row(
-            Text(run.name), rate, str(result.nit), str(result.nfev), f"{run.values[-1]:.3g}", status
-        )
-    return table
+def _row(run: Run) -> Row:
+    result = run.result
+    status = optim.Status.CONVERGED if result.status is optim.Status.STOPPED else result.status
+    counts = {"iterations": result.nit, "evaluations": result.nfev}
+    return {"lr": run.lr, **counts, "f": run.values[-1], "status": status}
 
 
 def _save_gif(figures: Iterable[Figure], path: Path) -> None:
@@ -81,8 +74,7 @@ def _save_gif(figures: Iterable[Figure], path: Path) -> None:
         frames.append(
             Image.frombytes("RGBA", figure.canvas.get_width_height(), pixels.getvalue()).convert("RGB")
         )
-    palette = frames[-1].quantize(
-        method=Image.Quantize.FASTOCTREE
-    )  # one for all, or the colours would flicker
+    # One palette serves all frames, or the colours would flicker.
+    palette = frames[-1].quantize(method=Image.Quantize.FASTOCTREE)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     first.save(path, save_all=True, append_images=rest, duration=[200] * len(rest) + [2000], loop=0)

@@ -22,13 +22,13 @@ FRAMES = 40
 
 
 def paths(landscape: Landscape, runs: Sequence[Run]) -> Figure | None:
-    """One panel an optimizer, since their paths share the same valley and would hide each other."""
+    """One panel per optimizer, since their paths share the same valley and would hide each other."""
     if len(landscape.start) != 2:
         return None
     columns = min(len(runs), 2 if len(runs) == 4 else 3)
     rows = -(-len(runs) // columns)
     figure = Figure(figsize=(3.2 * columns + 0.6, 2.95 * rows + 0.7))
-    figure.suptitle(f"{style.literal(landscape.name)}: paths from the circle, one dot an iteration")
+    figure.suptitle(f"{style.literal(landscape.name)}: paths from the circle, one dot per iteration")
     terrain = Terrain(landscape, _in_view(runs))
     for i, run in enumerate(runs):
         axes = figure.add_subplot(rows, columns, i + 1)
@@ -48,7 +48,7 @@ def convergence(landscape: Landscape, runs: Sequence[Run]) -> Figure:
         history = run.result.history
         sizes = np.minimum.accumulate([max(iterate.grad_norm, SOLVED**0.5) for iterate in history])
         right.loglog([iterate.nfev for iterate in history], sizes, **run.line)
-    right.set(xlabel="evaluations of f", ylabel="least max|∇f| so far")
+    right.set(xlabel="evaluations of f", ylabel="best gradient norm so far")
     figure.legend(loc="outside right center")
     return figure
 
