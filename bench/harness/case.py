@@ -1,4 +1,4 @@
-"""One piece of work, told so that minidl and each peer can do exactly the same."""
+"""A case: one piece of work, described so that minidl and each peer do exactly the same."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Case:
     batch: int
     optimizer: str = "sgd"
     job: Literal["step", "update", "inference", "per-sample"] = "step"
-    """A step starts from a NumPy batch; an update starts from a finished gradient."""
+    """A step includes the gradient on a NumPy batch. An update only applies a gradient that it is given."""
     dtype: str = "float32"
     input_shape: Shape | None = None
 
@@ -63,14 +63,14 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A case made ready by one contender."""
+class Workload:
+    """A case that one contender has made ready to run."""
 
     run: Callable[[], Any]
     answer: Callable[[Any], Array]
-    """From what the first `run` returned to the host array on which all contenders must agree."""
+    """Given what the first `run` returned, gives the NumPy array on which all contenders must agree."""
     synchronize: Callable[[], None] = lambda: None
     context: AbstractContextManager[Any] = field(default_factory=nullcontext)
-    """Held around all the runs."""
+    """All the runs take place inside this context."""
     iterations: int = 1
     """The time of a run is divided by this."""

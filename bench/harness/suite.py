@@ -1,14 +1,16 @@
-"""The shape of a suite: a function from the command's options to one table."""
+"""What every suite needs. A suite is a function from the command's `Options` to a `Table`."""
 
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from minidl.tasks.data import Dataset
+from minidl.tasks import data
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Options:
     """How long to repeat each timed step."""
     data_dir: Path | None = None
     backends: tuple[str, ...] = ("numba", "numpy", "cupy")
-    """The first one meets the peers, on its device."""
+    """The first one is compared with the peers, which run on its device."""
 
     # The other axes of the `backends` suite.
     networks: tuple[str, ...] = ("cifar10", "mnist-small")
@@ -33,9 +35,13 @@ class Options:
     batch_sizes: tuple[int, ...] = (32,)
     input_shape: tuple[int, ...] | None = None
 
+    def select(self, cases: Iterable[T]) -> list[T]:
+        """The cases, or their names, that `only` allows."""
+        return [case for case in cases if self.only in str(case)]
+
 
 class Skipped(Exception):
-    """A backend, peer or data set is not there. The message says which."""
+    """A backend, peer or data set is not available. The message says which."""
 
 
 def require(*modules: str) -> None:
@@ -45,10 +51,8 @@ def require(*modules: str) -> None:
             raise Skipped(f"{module} is not installed")
 
 
-def dataset(name: str, options: Options) -> Dataset:
+def dataset(name: str, options: Options) -> data.Dataset:
     """That data set, or a skip if it can be neither read nor downloaded."""
-    from minidl.tasks import data
-
     try:
         return data.load(name, options.data_dir)
     except OSError as error:

@@ -1,34 +1,39 @@
-"""Time cases with one contender in one process, and check that the contenders agree."""
+"""Time cases with one contender in a process of its own, and check its results against the numpy backend.
+
+A contender is one of minidl's backends, or a peer: another library that can do the same work.
+"""
 
 from __future__ import annotations
 
+import functools
 import importlib
 import math
+import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 import minidl as dl
-from minidl.bench.harness.case import RULES, Case, Trial
+from minidl.bench.harness.case import RULES, Case, Workload
 from minidl.bench.harness.networks import gradient_flops, network
 from minidl.bench.harness.process import isolated, peak_megabytes
 from minidl.bench.harness.suite import Options, Skipped, require
 from minidl.interfaces import Array
 
 PEERS = {"PyTorch": "torch", "JAX": "jax"}
-# Told to keep freed memory, glibc spares the peers their page faults, as the allocators that they advise do.
+# These make glibc keep freed memory, like the allocators that the peers recommend. That saves page faults.
 PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
-BLOCK_SECONDS = 0.02  # long enough to hide the clock and a device's launch queue
+BLOCK_SECONDS = 0.02  # long enough that reading the clock and waiting for a GPU do not matter
 COMPARED_ENTRIES = 100_000
-# In float32, rounding flips a few ReLUs and pool winners, and blurs a small change in a larger weight.
+# In float32, rounding switches a few ReLUs and pooling maxima, and hides small changes of large weights.
 TOLERANCE = {"float32": 2e-2, "float64": 1e-8}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timing:
     milliseconds: float
     mean_milliseconds: float
@@ -37,110 +42,109 @@ class Timing:
     answer: Array
     settings: dict[str, Any]
     megabytes: float | None
-    """The peak of the whole process so far."""
+    """The peak memory of the whole process so far."""
+    error: float = math.nan
+    """The relative distance of the answer from the numpy backend's."""
 
     def describe_settings(self) -> str | None:
-        words = (
-            value if isinstance(value, str) else f"{name}={value}" for name, value in self.settings.items()
-        )
-        return " ".join(words) or None
-
-
-MILLISECONDS = attrgetter("milliseconds")
-
-
-def chosen(cases: Sequence[Case], options: Options) -> list[Case]:
-    return [case for case in cases if options.only in str(case)]
+        return " ".join(v if isinstance(v, str) else f"{k}={v}" for k, v in self.settings.items()) or None
 
 
 def measure(
     contender: str, cases: Sequence[Case], options: Options, env: Mapping[str, str] | None = None
-) -> list[Timing | Skipped]:
-    """Time each case with a backend or a peer, in one fresh process."""
+) -> dict[Case, Timing]:
+    """Time each case that the contender can run. It is an error if it computes something else."""
+    expected = {case: reference(case) for case in cases}
     env = PEER_ENVIRONMENT if contender in PEERS else env
-    return isolated(_measure, contender, cases, options, env=env) if cases else []
-
-
-def references(cases: Sequence[Case], options: Options) -> list[Array]:
-    """The numpy backend's answer to each case."""
-    untimed = measure("numpy", cases, replace(options, seconds=0.0))
-    return [cast(Timing, timing).answer for timing in untimed]
-
-
-def _measure(contender: str, cases: Sequence[Case], options: Options) -> list[Timing | Skipped]:
-    timings: list[Timing | Skipped] = []
-    for case in cases:
-        try:
-            timings.append(_fastest(contender, case, options))
-        except Skipped as skipped:
-            timings.append(skipped)
+    timings, skips = isolated(_measure, contender, cases, options, env=env) if cases else ({}, set())
+    for reason in skips:
+        print(f"Skipped {contender}: {reason}", file=sys.stderr)
+    for case, timing in timings.items():
+        timing.error = float(np.linalg.norm(timing.answer - expected[case]) / np.linalg.norm(expected[case]))
+        if not timing.error <= TOLERANCE[case.dtype]:
+            raise ValueError(f"{contender} differs from the numpy backend by {timing.error:.1e} on {case}")
     return timings
 
 
+@functools.cache
+def reference(case: Case) -> Array:
+    """The numpy backend's answer."""
+    return _fastest("numpy", case, Options(seconds=0.0)).answer
+
+
+def _measure(contender: str, cases: Sequence[Case], options: Options) -> tuple[dict[Case, Timing], set[str]]:
+    timings, skips = {}, set()
+    for case in cases:
+        try:
+            timings[case] = _fastest(contender, case, options)
+        except Skipped as reason:
+            skips.add(str(reason))
+    return timings, skips
+
+
 def _fastest(contender: str, case: Case, options: Options) -> Timing:
-    """Try the contender's choices one at a time, keep each that helps, and time the result."""
+    """The contender's best time. A peer's settings are changed one at a time, and each gain is kept."""
     library = PEERS.get(contender, "minidl")
     require(library)
     module = importlib.import_module(f"minidl.bench.peers.with_{library}")
     choices: dict[str, list[Any]] = module.choices(case, options) if contender in PEERS else {}
 
     def timing(settings: dict[str, Any], seconds: float) -> Timing:
-        trial: Trial = module.prepare(case, **settings) if choices else module.prepare(case, contender)
-        with trial.context:
+        workload: Workload = module.prepare(case, **settings) if choices else module.prepare(case, contender)
+        with workload.context:
             start = time.perf_counter()
-            first = trial.run()
-            trial.synchronize()
+            first = workload.run()
+            workload.synchronize()
             warm_up = time.perf_counter() - start
-            answer = np.ravel(trial.answer(first))
+            answer = np.ravel(workload.answer(first))
             answer = answer[:: math.ceil(answer.size / COMPARED_ENTRIES)].astype(np.float64)
             del first
-            best, mean = repeat(trial, seconds)
+            best, mean = repeat(workload, seconds)
         return Timing(1e3 * best, 1e3 * mean, warm_up, answer, settings, peak_megabytes())
 
-    likeliest = {name: values[0] for name, values in choices.items()}
-    best = timing(likeliest, options.seconds)
+    by_time = attrgetter("milliseconds")
+    first_guess = {name: values[0] for name, values in choices.items()}
+    best = timing(first_guess, options.seconds)
     for name, values in choices.items():
         for value in values[1:]:
-            best = min(best, timing(best.settings | {name: value}, options.seconds / 4), key=MILLISECONDS)
-    if best.settings != likeliest:  # It may have won through a noisy moment, and has had only a short turn.
-        again = (timing(settings, options.seconds / 2) for settings in (likeliest, best.settings))
-        best = min(best, *again, key=MILLISECONDS)
+            best = min(best, timing(best.settings | {name: value}, options.seconds / 4), key=by_time)
+    if best.settings != first_guess:  # The winner was timed only briefly, and may have won by noise.
+        again = (timing(settings, options.seconds / 2) for settings in (first_guess, best.settings))
+        best = min(best, *again, key=by_time)
     return best
 
 
-def repeat(trial: Trial, seconds: float) -> tuple[float, float]:
-    """The seconds of a run: in the fastest of several short blocks (noise only adds), and overall."""
+def repeat(workload: Workload, seconds: float) -> tuple[float, float]:
+    """The seconds per run: in the fastest of several short blocks (noise only adds time), and on average.
+
+    Slow work gets up to three times as long, if it needs that to be run three times.
+    """
     best, runs, total_runs, elapsed = math.inf, 1, 0, 0.0
-    while elapsed < seconds:
+    while elapsed < (seconds if total_runs >= 3 else 3 * seconds):
         start = time.perf_counter()
         for _ in range(runs):
-            trial.run()
-        trial.synchronize()
+            workload.run()
+        workload.synchronize()
         each = (time.perf_counter() - start) / runs
         total_runs, elapsed = total_runs + runs, elapsed + runs * each
         best, runs = min(best, each), math.ceil(BLOCK_SECONDS / each)
-    return best / trial.iterations, elapsed / max(total_runs, 1) / trial.iterations
+    return best / workload.iterations, elapsed / max(total_runs, 1) / workload.iterations
 
 
-def disagreement(case: Case, contender: str, timing: Timing, reference: Array) -> float:
-    """The relative distance between two answers. A contender that computes something else is an error."""
-    error = float(np.linalg.norm(timing.answer - reference) / np.linalg.norm(reference))
-    if not error <= TOLERANCE[case.dtype]:
-        raise ValueError(f"{contender} differs from the numpy backend by {error:.1e} on {case}")
-    return error
+def speedup(ours: Timing | None, theirs: Timing | None) -> float | None:
+    return theirs.milliseconds / ours.milliseconds if ours and theirs else None
 
 
 def peak_gflops(backend: str, dtype: str) -> float:
     """The rate of a large matrix product on that backend's device."""
     device, n = dl.get_backend(backend), 8192 if backend == "cupy" else 2048
     a, b, c = device.xp.ones((3, n, n), dtype)
-    product = Trial(lambda: device.xp.matmul(a, b, out=c), device.to_host, device.synchronize)
+    product = Workload(lambda: device.xp.matmul(a, b, out=c), device.to_host, device.synchronize)
     return 2e-9 * n**3 / repeat(product, 0.6)[0]
 
 
-def gflops(case: Case, timing: Timing) -> float | None:
-    """The rate of a first-order step, counting the products that any implementation must do."""
-    if case.job != "step" or case.optimizer not in RULES:
+def gflops(case: Case, timing: Timing | None) -> float | None:
+    """The rate of a first-order step, counting only the products that define the layers."""
+    if timing is None or case.job != "step" or case.optimizer not in RULES:
         return None
-    flops = case.batch * gradient_flops(*network(case.network, case.input_shape))
-    return 1e-6 * flops / timing.milliseconds
+    return 1e-6 * case.batch * gradient_flops(*network(case.network, case.input_shape)) / timing.milliseconds

@@ -10,14 +10,15 @@ from jax import lax
 from jax import numpy as jnp
 
 import minidl as dl
-from minidl.bench.harness.case import RULES, Case, Trial
+from minidl.bench.harness.case import RULES, Case, Workload
+from minidl.bench.harness.networks import network
 from minidl.bench.harness.suite import Options, Skipped
 from minidl.interfaces import Array
 
 
 def choices(case: Case, options: Options) -> dict[str, list[Any]]:
-    """The settings to search, the likeliest first."""
-    return {"layout": ["NHWC", "NCHW"] if case.build()[1].ndim == 4 else ["NCHW"]}
+    """The settings to try. The first value of each is our guess at the fastest."""
+    return {"layout": ["NHWC", "NCHW"] if len(network(case.network, case.input_shape)[1]) == 3 else ["NCHW"]}
 
 
 def forward(layers: Any, w: dict[str, Any], x: Any, layout: str) -> Any:
@@ -46,11 +47,11 @@ def forward(layers: Any, w: dict[str, Any], x: Any, layout: str) -> Any:
             case dl.Flatten():
                 x = x.transpose([layout.index(axis) for axis in "NCHW"]).reshape(len(x), -1)
             case _:
-                raise Skipped(f"no JAX twin of {type(layer).__name__}")
+                raise Skipped(f"no JAX translation of {type(layer).__name__}")
     return x
 
 
-def prepare(case: Case, layout: str) -> Trial:
+def prepare(case: Case, layout: str) -> Workload:
     model, x, y = case.build()
     w = {name: jnp.array(array) for name, array in model.state_dict().items()}
     names, lr = list(w), RULES["sgd"][1]["lr"]
@@ -71,4 +72,4 @@ def prepare(case: Case, layout: str) -> Trial:
     def change(_: object) -> Array:
         return np.concatenate([np.ravel(w[name]) for name in names]) - model.params
 
-    return Trial(step, change, lambda: jax.block_until_ready(w))
+    return Workload(step, change, lambda: jax.block_until_ready(w))

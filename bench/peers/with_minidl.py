@@ -8,12 +8,12 @@ from typing import Any
 
 import minidl as dl
 from minidl import optim
-from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Trial
+from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Workload
 from minidl.bench.harness.suite import Skipped
 from minidl.interfaces import Array
 
 
-def prepare(case: Case, backend: str) -> Trial:
+def prepare(case: Case, backend: str) -> Workload:
     try:
         device = dl.get_backend(backend)
     except ValueError as error:
@@ -22,8 +22,8 @@ def prepare(case: Case, backend: str) -> Trial:
     loss = dl.CrossEntropy() if y.ndim == 1 else dl.MSE()
     w, w0 = model.params, model.params.copy()
 
-    def trial(run: Callable[[], Any], answer: Callable[[Any], Array], iterations: int = 1) -> Trial:
-        return Trial(run, answer, device.synchronize, device.training(), iterations)
+    def workload(run: Callable[[], Any], answer: Callable[[Any], Array], iterations: int = 1) -> Workload:
+        return Workload(run, answer, device.synchronize, device.training(), iterations)
 
     def objective() -> dl.Objective:
         return dl.Objective(model, loss, x, y)
@@ -32,10 +32,10 @@ def prepare(case: Case, backend: str) -> Trial:
         return device.to_host(w - w0)
 
     if case.job == "inference":
-        return trial(lambda: model(x), device.to_host)
+        return workload(lambda: model(x), device.to_host)
 
     if case.job == "per-sample":
-        return trial(lambda: objective().per_sample_grads(w), device.to_host)
+        return workload(lambda: objective().per_sample_grads(w), device.to_host)
 
     if case.optimizer in RULES:
         name, settings = RULES[case.optimizer]
@@ -43,22 +43,22 @@ def prepare(case: Case, backend: str) -> Trial:
         if case.job == "update":
             f, g = objective().value_and_grad(w)
             finished = SimpleNamespace(backend=device, value_and_grad=lambda _: (f, g))
-            return trial(lambda: optimizer.step(finished, w), change)
-        return trial(lambda: optimizer.step(objective(), w), change)
+            return workload(lambda: optimizer.step(finished, w), change)
+        return workload(lambda: optimizer.step(objective(), w), change)
 
-    # What the other optimizers do depends on where they stand, so each run starts afresh.
+    # The cost of the other optimizers' steps depends on the weights, so each run starts from the same ones.
     def first_step(**settings: Any) -> None:
         w[...] = w0
         optim.make(case.optimizer, **settings).step(objective(), w)
 
     if case.optimizer == "lm":
-        return trial(lambda: first_step(damping=LM_DAMPING, max_tries=1), change)
+        return workload(lambda: first_step(damping=LM_DAMPING, max_tries=1), change)
 
     def first_gradient(_: object) -> Array:
-        """Line searches part ways at once, so only the function that they search can be compared."""
+        """Two line searches take different steps, so only the gradient at the start can be compared."""
         return device.to_host(objective().value_and_grad(w0)[1])
 
     if case.optimizer == "lbfgs":
         iterations = LBFGS_ITERATIONS
-        return trial(lambda: first_step(iterations=iterations), first_gradient, iterations=iterations)
-    return trial(first_step, first_gradient)
+        return workload(lambda: first_step(iterations=iterations), first_gradient, iterations=iterations)
+    return workload(first_step, first_gradient)

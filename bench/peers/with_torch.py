@@ -10,7 +10,8 @@ from torch import nn
 from torch.nn import functional
 
 import minidl as dl
-from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Trial
+from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Workload
+from minidl.bench.harness.networks import network
 from minidl.bench.harness.suite import Options, Skipped, require
 from minidl.interfaces import Array
 
@@ -19,9 +20,9 @@ LAYOUTS = {"channels-last": torch.channels_last, "channels-first": torch.contigu
 
 
 def choices(case: Case, options: Options) -> dict[str, list[Any]]:
-    """The settings to search, the likeliest first."""
+    """The settings to try. The first value of each is our guess at the fastest."""
     search: dict[str, list[Any]] = {}
-    if case.build()[1].ndim == 4:
+    if len(network(case.network, case.input_shape)[1]) == 3:
         search["layout"] = list(LAYOUTS)
     if case.job in ("step", "update") and case.optimizer in RULES:
         accepted = inspect.signature(getattr(torch.optim, RULES[case.optimizer][0])).parameters
@@ -49,7 +50,7 @@ def translate(model: dl.Sequential) -> Any:
             case dl.Flatten() | dl.Tanh() | dl.Sigmoid():
                 modules.append(getattr(nn, type(layer).__name__)())
             case _:
-                raise Skipped(f"no PyTorch twin of {type(layer).__name__}")
+                raise Skipped(f"no PyTorch translation of {type(layer).__name__}")
     net = nn.Sequential(*modules).to(getattr(torch, model.params.dtype.name))
     net.load_state_dict({name: torch.from_numpy(array) for name, array in model.state_dict().items()})
     return net
@@ -71,7 +72,7 @@ def prepare(
     layout: str = "channels-first",
     update: str = "loop",
     compiled: bool = False,
-) -> Trial:
+) -> Workload:
     if device == "cuda" and not torch.cuda.is_available():
         raise Skipped("PyTorch sees no GPU")
     torch.set_num_threads(threads)
@@ -101,7 +102,7 @@ def prepare(
 
     if case.job == "inference":
         infer = torch.inference_mode()(lambda: forward(inputs()))
-        return Trial(infer, lambda z: z.cpu().numpy(), synchronize)
+        return Workload(infer, lambda z: z.cpu().numpy(), synchronize)
 
     if case.job == "per-sample":
         weights = {name: weight.detach() for name, weight in net.named_parameters()}
@@ -110,7 +111,7 @@ def prepare(
             return loss(torch.func.functional_call(net, w, x[None]), y[None])
 
         per_sample = torch.func.vmap(torch.func.grad(sample_loss), in_dims=(None, 0, 0))
-        return Trial(
+        return Workload(
             lambda: per_sample(weights, inputs(), targets()),
             lambda grads: torch.cat([g.flatten(1) for g in grads.values()], 1).cpu().numpy(),
             synchronize,
@@ -120,8 +121,8 @@ def prepare(
         optimizer = make_optimizer(*RULES[case.optimizer], net, update)
         if case.job == "update":
             gradient()
-            return Trial(optimizer.step, change, synchronize)
-        return Trial(lambda: (gradient(), optimizer.step()), change, synchronize)
+            return Workload(optimizer.step, change, synchronize)
+        return Workload(lambda: (gradient(), optimizer.step()), change, synchronize)
 
     if case.optimizer == "lm":
         require("torch_levenberg_marquardt")
@@ -139,7 +140,7 @@ def prepare(
             damping.reset()
             lm.training_step(inputs(), targets())
 
-        return Trial(lm_step, change, synchronize)
+        return Workload(lm_step, change, synchronize)
 
     if case.optimizer == "lbfgs":
         start = {name: weight.clone() for name, weight in net.state_dict().items()}
@@ -152,6 +153,6 @@ def prepare(
                 net.parameters(), max_iter=LBFGS_ITERATIONS, max_eval=1000, line_search_fn="strong_wolfe"
             ).step(gradient)
 
-        return Trial(lbfgs_steps, lambda _: first_gradient, synchronize, iterations=LBFGS_ITERATIONS)
+        return Workload(lbfgs_steps, lambda _: first_gradient, synchronize, iterations=LBFGS_ITERATIONS)
 
     raise Skipped(f"PyTorch has no {case.optimizer}")

@@ -13,7 +13,7 @@ from typing import Any
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated, python
 from minidl.bench.harness.suite import Options, Skipped, dataset
-from minidl.bench.harness.timing import PEER_ENVIRONMENT, Timing, measure
+from minidl.bench.harness.timing import PEER_ENVIRONMENT, measure
 from minidl.bench.harness.training import Recipe, train_torch
 from minidl.tasks.reports.table import Row, Table
 
@@ -59,8 +59,8 @@ def _train(task: str, epochs: int, options: Options) -> Row:
     row: Row = {"minidl s": ours, "minidl accuracy %": 100 * accuracy}
     if not options.peers:
         return row
-    (step,) = measure("PyTorch", [Case(task, BATCH, "adam")], options)
-    if not isinstance(step, Timing):
+    case = Case(task, BATCH, "adam")
+    if not (step := measure("PyTorch", [case], options).get(case)):
         return row | {"PyTorch s": "skipped"}
     recipe = Recipe("adam", BATCH, epochs * math.ceil(samples / BATCH), LEARNING_RATE)
     start = time.perf_counter()

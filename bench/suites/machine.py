@@ -1,4 +1,4 @@
-"""Suites that change the machine under the kernels: an older CPU, or a busy one."""
+"""Suites that time the kernels on other machines: an older CPU, or a busy one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sys
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated
 from minidl.bench.harness.suite import Options, Skipped
-from minidl.bench.harness.timing import Timing, chosen, disagreement, gflops, measure, peak_gflops, references
+from minidl.bench.harness.timing import gflops, measure, peak_gflops
 from minidl.tasks.reports.table import Row, Table
 
 CASES = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64)]
@@ -26,42 +26,39 @@ TARGETS = {
 def cpus(options: Options) -> Table:
     if platform.machine().lower() not in ("x86_64", "amd64"):
         raise Skipped("the targets are x86 ones")
-    cases = chosen(CASES, options)
-    reference = references(cases, options)
     rows: dict[str, Row] = {}
     for target, env in TARGETS.items():
         peak = isolated(peak_gflops, "numpy", "float32", env=env)
-        for case, answer, timing in zip(cases, reference, measure("numba", cases, options, env)):
-            assert isinstance(timing, Timing)
+        for case, timing in measure("numba", options.select(CASES), options, env).items():
             rate = gflops(case, timing)
             rows[f"{case}: {target}"] = {
                 "ms": timing.milliseconds,
                 "GFLOP/s": rate,
                 "peak GFLOP/s": peak,
                 "% of peak": rate and 100 * rate / peak,
-                "error": disagreement(case, target, timing, answer),
+                "error": timing.error,
             }
     return Table("Other CPUs", rows, "Each target has its own peak.", plot="% of peak")
 
 
 def busy(options: Options) -> Table:
-    cases = chosen([*CASES, Case("cartpole", 32), Case("mnist-small", 64, "lm")], options)
+    cases = options.select([*CASES, Case("cartpole", 32), Case("mnist-small", 64, "lm")])
     contenders = ["numba", *["PyTorch"] * options.peers]
     idle = {contender: measure(contender, cases, options) for contender in contenders}
-    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"  # it cannot outlive us
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"  # ends with this process
     with subprocess.Popen([sys.executable, "-c", spin]) as spinner:
         try:
             crowded = {contender: measure(contender, cases, options) for contender in contenders}
         finally:
             spinner.kill()
-    rows: dict[str, Row] = {}
-    for contender in contenders:
-        for case, alone, beside in zip(cases, idle[contender], crowded[contender]):
-            if isinstance(alone, Timing) and isinstance(beside, Timing):
-                rows[f"{case}: {contender}"] = {
-                    "idle ms": alone.mean_milliseconds,
-                    "busy ms": beside.mean_milliseconds,
-                    "slowdown": beside.mean_milliseconds / alone.mean_milliseconds,
-                    "settings when busy": beside.describe_settings(),
-                }
+    rows: dict[str, Row] = {
+        f"{case}: {contender}": {
+            "idle ms": idle[contender][case].mean_milliseconds,
+            "busy ms": timing.mean_milliseconds,
+            "slowdown": timing.mean_milliseconds / idle[contender][case].mean_milliseconds,
+            "settings when busy": timing.describe_settings(),
+        }
+        for contender in contenders
+        for case, timing in crowded[contender].items()
+    }
     return Table("One core busy", rows, "These times are means, so every stall counts.", plot="slowdown")

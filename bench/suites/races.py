@@ -15,7 +15,7 @@ from typing import Any
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated
 from minidl.bench.harness.suite import Options, dataset
-from minidl.bench.harness.timing import PEER_ENVIRONMENT, Timing, disagreement, measure, references
+from minidl.bench.harness.timing import PEER_ENVIRONMENT, measure
 from minidl.bench.harness.training import Outcome, Recipe, train, train_torch
 from minidl.bench.harness.tuning import LONGER, TARGETS
 from minidl.tasks.reports.table import Row, Table
@@ -75,13 +75,9 @@ def _quickest(
     contender: str, recipes: list[Recipe], task: str, options: Options
 ) -> tuple[Recipe, Mapping[str, Any]] | None:
     """The recipe whose steps this contender gets through first, and its fastest settings for them."""
-    cases = [Case(task, recipe.batch, recipe.optimizer) for recipe in recipes]
-    timings = measure(contender, cases, options)
-    entries = []
-    for recipe, case, timing, answer in zip(recipes, cases, timings, references(cases, options)):
-        if isinstance(timing, Timing):
-            disagreement(case, contender, timing, answer)
-            entries.append((recipe.steps * timing.milliseconds, recipe, timing.settings))
+    cases = {Case(task, recipe.batch, recipe.optimizer): recipe for recipe in recipes}
+    timings = measure(contender, list(cases), options).items()
+    entries = [(cases[case].steps * t.milliseconds, cases[case], t.settings) for case, t in timings]
     return min(entries, key=lambda entry: entry[0])[1:] if entries else None
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from minidl.bench.harness.case import RULES, Case
 from minidl.bench.harness.networks import UNTUNED
 from minidl.bench.harness.suite import Options
-from minidl.bench.harness.timing import Timing, chosen, disagreement, gflops, measure, references
+from minidl.bench.harness.timing import gflops, measure, speedup
 from minidl.tasks.reports.table import Row, Table
 
 PAPER = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64), Case("flappy", 32)]
@@ -67,25 +67,20 @@ def updates(options: Options) -> Table:
 def versus(
     cases: Sequence[Case], options: Options, others: Sequence[str] = (), memory: bool = False
 ) -> dict[str, Row]:
-    """One row a case: our time beside PyTorch's, once both have agreed with the numpy backend."""
-    cases, ours = chosen(cases, options), options.backends[0]
-    contenders = [ours, "PyTorch", *others] if options.peers else [ours]
-    reference = references(cases, options)
-    timings = {contender: measure(contender, cases, options) for contender in contenders}
+    """One row per case, with our time beside PyTorch's."""
+    cases, ours = options.select(cases), options.backends[0]
+    contenders = list(dict.fromkeys([ours, "PyTorch", *others])) if options.peers else [ours]
+    timings = {name: measure(name, cases, options) for name in contenders}
     rows: dict[str, Row] = {}
-    for i, case in enumerate(cases):
-        results = {contender: timings[contender][i] for contender in contenders}
-        timed = {contender: result for contender, result in results.items() if isinstance(result, Timing)}
-        errors = [disagreement(case, contender, timed[contender], reference[i]) for contender in timed]
-        row: Row = {
-            f"{name} ms": timed[name].milliseconds if name in timed else "skipped" for name in results
+    for case in cases:
+        timed = {name: timings[name][case] for name in contenders if case in timings[name]}
+        peer = timed.get("PyTorch")
+        rows[str(case)] = {
+            **{f"{name} ms": timed[name].milliseconds if name in timed else "skipped" for name in contenders},
+            "speedup": speedup(timed.get(ours), peer),
+            "GFLOP/s": gflops(case, timed.get(ours)),
+            **{f"{name} MB": timing.megabytes for name, timing in timed.items() if memory},
+            "error": max((timing.error for timing in timed.values()), default=None),
+            "PyTorch's settings": peer.describe_settings() if peer else None,
         }
-        we, peer = timed.get(ours), timed.get("PyTorch")
-        row["speedup"] = peer.milliseconds / we.milliseconds if we and peer else None
-        row["GFLOP/s"] = gflops(case, we) if we else None
-        if memory:
-            row |= {f"{name} MB": timing.megabytes for name, timing in timed.items()}
-        row["error"] = max(errors, default=None)
-        row["PyTorch's settings"] = peer.describe_settings() if peer else None
-        rows[str(case)] = row
     return rows

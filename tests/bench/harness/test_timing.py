@@ -7,7 +7,7 @@ import pytest
 
 import minidl as dl
 from minidl.bench.harness import timing
-from minidl.bench.harness.case import RULES, Case, Trial
+from minidl.bench.harness.case import RULES, Case, Workload
 from minidl.bench.harness.networks import UNTUNED, gradient_flops, network
 from minidl.bench.harness.process import isolated, peak_megabytes
 from minidl.bench.harness.suite import Options, Skipped, require
@@ -54,7 +54,7 @@ def test_the_search_keeps_each_faster_setting(monkeypatch):
         def run():
             clock.now += {"slow": 3e-3, "fast": 1e-3, "slower": 5e-3}[layout] / threads
 
-        return Trial(run, lambda _: np.ones(3))
+        return Workload(run, lambda _: np.ones(3))
 
     choices = {"layout": ["slow", "fast", "slower"], "threads": [2, 1]}
     peer = SimpleNamespace(choices=lambda *_: choices, prepare=prepare)
@@ -66,25 +66,31 @@ def test_the_search_keeps_each_faster_setting(monkeypatch):
     assert best.milliseconds == pytest.approx(0.5)
 
 
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(timing, "isolated", lambda function, *arguments, env: function(*arguments))
+
+
 @pytest.mark.parametrize("fault", [1.05, -1, np.nan])
-def test_a_contender_that_computes_something_else_is_refused(fault):
+def test_a_contender_that_computes_something_else_is_refused(fault, monkeypatch, in_this_process):
     case = Case("cartpole", 8)
-    result = timing._fastest("numpy", case, ONCE)
-    assert timing.disagreement(case, "it", result, result.answer) == 0
-    with pytest.raises(ValueError, match="it differs from the numpy backend"):
-        timing.disagreement(case, "it", result, fault * result.answer)
+    right = timing.measure("numpy", [case], ONCE)[case]
+    assert right.error == 0
+    monkeypatch.setattr(timing, "reference", lambda _: fault * right.answer)
+    with pytest.raises(ValueError, match="numpy differs from the numpy backend"):
+        timing.measure("numpy", [case], ONCE)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "lm", "lbfgs", "cg", "stochastic-lm"])
-def test_each_backend_agrees_with_the_reference(backend, optimizer):
+def test_each_backend_agrees_with_the_reference(backend, optimizer, in_this_process):
     case = Case("cartpole", 8, optimizer, dtype="float64")
-    ours, reference = (timing._fastest(name, case, ONCE) for name in (backend, "numpy"))
-    assert timing.disagreement(case, backend, ours, reference.answer) < 1e-9
+    assert timing.measure(backend, [case], ONCE)[case].error < 1e-9
 
 
 def assert_peer_agrees(peer, cases, tolerance):
-    for case, result, answer in zip(cases, timing.measure(peer, cases, ONCE), timing.references(cases, ONCE)):
-        assert timing.disagreement(case, peer, result, answer) < tolerance, case
+    timings = timing.measure(peer, cases, ONCE)
+    for case in cases:
+        assert timings[case].error < tolerance, case
 
 
 def test_pytorch_does_the_same_work(torch):
