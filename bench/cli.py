@@ -26,6 +26,7 @@ SUITES = {
     "lbfgs": ("steps.lbfgs", "an L-BFGS iteration"),
     "per-sample": ("steps.per_sample", "per-sample gradients, against vmap(grad)"),
     "random": ("steps.random", "an SGD step on 20 random networks"),
+    "wide": ("steps.wide", "an SGD step on 10 wide convolutional networks"),
     "shapes": ("steps.shapes", "other kernels, widths and batches; float64; inference"),
     "updates": ("steps.updates", "each update rule on 10 million parameters"),
     "train": ("commands.train", "a whole `minidl train` process, against a PyTorch script"),

@@ -65,7 +65,39 @@ def random_network(seed: int) -> Network:
     return classifier(features, input_shape, draw(16, 128))
 
 
-UNTUNED = {
+def vgg(side: int, *stages: tuple[int, ...]) -> Network:
+    """Each stage has a padded 3×3 convolution for each of its channel counts, and then a pool."""
+    features: list[dl.Layer] = []
+    channels = 3
+    for stage in stages:
+        for filters in stage:
+            features += [dl.Conv2d(channels, filters, 3, padding=1), dl.ReLU()]
+            channels = filters
+        features.append(dl.MaxPool2d(2))
+    return classifier(features, (3, side, side))
+
+
+def wide_network(side: int) -> Network:
+    """Three to five random convolutions of 32 to 256 channels, mostly 3×3. The image's side is the seed."""
+    rng = np.random.default_rng(side)
+    input_shape = (3, side, side)
+    widths = np.sort(np.round(32 * 8 ** rng.random(rng.integers(3, 6)))).astype(int).tolist()
+    features: list[dl.Layer] = []
+    for channels, filters in pairwise([3, *widths]):
+        kernel, stride = int(rng.choice([1, 3, 3, 3, 3, 5])), 2 if rng.random() < 0.15 else 1
+        features += [dl.Conv2d(channels, filters, kernel, stride, kernel // 2), dl.ReLU()]
+        side = output_shape(features, input_shape)[1]
+        if side > 32 or (side >= 8 and rng.random() < 0.5):
+            features.append(dl.MaxPool2d(2))
+    return classifier(features, input_shape)
+
+
+VGG = {
+    "vgg-128-channels": lambda: vgg(32, (32, 32), (64, 64), (128,)),
+    "vgg-256-channels": lambda: vgg(32, (64,), (128, 128), (256, 256)),
+    "vgg-224-pixels": lambda: vgg(224, (16,), (32,), (64,), (64,), (64,)),
+}
+SHAPES = {
     "conv-1x1": lambda: convolutional(24, kernel=1),
     "conv-3x3-padded": lambda: convolutional(13, kernel=3, padding=1),
     "conv-3x3-wide": lambda: convolutional(64, kernel=3, padding=1),
@@ -77,15 +109,15 @@ UNTUNED = {
 
 
 def network(name: str, input_shape: Shape | None = None) -> Network:
-    """The network of that name: a task's, one of `UNTUNED`, "random-SEED", "dense-4-8-2" or "net.py:make"."""
+    """A task's network, one named above, "random-SEED", "wide-SIDE", "dense-4-8-2" or "net.py:make"."""
     family, *numbers = name.split("-")
     if ":" in name:
         layers = plugins.layers(name)
         return layers, input_shape or _smallest_input(layers)
-    if name in UNTUNED:
-        return UNTUNED[name]()
-    if family == "random" and len(numbers) == 1:
-        return random_network(int(numbers[0]))
+    if make := (SHAPES | VGG).get(name):
+        return make()
+    if family in ("random", "wide") and len(numbers) == 1:
+        return (random_network if family == "random" else wide_network)(int(numbers[0]))
     if family == "dense" and len(numbers) > 1:
         return dense(*map(int, numbers))
     return networks.layers(name), networks.INPUT_SHAPES[name]

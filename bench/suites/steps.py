@@ -7,13 +7,15 @@ import statistics
 from collections.abc import Sequence
 
 from minidl.bench.harness.case import RULES, Case
-from minidl.bench.harness.networks import UNTUNED
+from minidl.bench.harness.networks import SHAPES
 from minidl.bench.harness.suite import Options
 from minidl.bench.harness.timing import gflops, measure, speedup
 from minidl.tasks.reports.table import Row, Table
 
 PAPER = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64), Case("flappy", 32)]
 PAPER += [Case("cartpole", 32)]
+WIDE_BATCHES = {16: 256, 24: 100, 40: 48, 56: 12, 96: 32, 128: 6, 224: 4}
+"""The batch size for each side of the image."""
 
 
 def sgd(options: Options) -> Table:
@@ -42,15 +44,18 @@ def per_sample(options: Options) -> Table:
 def random(options: Options) -> Table:
     batches = itertools.cycle([32, 50, 64, 100, 128, 24, 200])
     rows = versus([Case(f"random-{seed}", batch) for seed, batch in zip(range(20), batches)], options)
-    speedups = [row["speedup"] for row in rows.values() if isinstance(row["speedup"], float)]
-    if speedups:
-        rows["geometric mean"] = {"speedup": statistics.geometric_mean(speedups)}
-        rows["lowest"] = {"speedup": min(speedups)}
-    return Table("Random networks", rows)
+    return Table("Random networks", with_summary(rows))
+
+
+def wide(options: Options) -> Table:
+    batches = {"vgg-128-channels": 128, "vgg-256-channels": 64, "vgg-224-pixels": 8}
+    batches |= {f"wide-{side}": batch for side, batch in WIDE_BATCHES.items()}
+    rows = versus([Case(name, batch) for name, batch in batches.items()], options)
+    return Table("Wide networks", with_summary(rows))
 
 
 def shapes(options: Options) -> Table:
-    cases = [Case(name, 100) for name in UNTUNED]
+    cases = [Case(name, 100) for name in SHAPES]
     cases += [Case(name, batch) for name in ("cifar10", "dense-deep") for batch in (1, 7, 100, 4096)]
     cases += [Case("mnist", 1), Case("mnist", 7), Case("dense-wide", 1), Case("dense-wide", 7)]
     cases += [Case(name, 100, dtype="float64") for name in ("cifar10", "mnist", "dense-wide")]
@@ -62,6 +67,13 @@ def shapes(options: Options) -> Table:
 def updates(options: Options) -> Table:
     cases = [Case("dense-9999-1000", 4, name, job="update") for name in RULES]
     return Table("An update of 10 million parameters", versus(cases, options))
+
+
+def with_summary(rows: dict[str, Row]) -> dict[str, Row]:
+    """The rows, followed by the geometric mean and the lowest of their speedups."""
+    speedups = [row["speedup"] for row in rows.values() if isinstance(row["speedup"], float)]
+    summary = {"geometric mean": statistics.geometric_mean, "lowest": min} if speedups else {}
+    return rows | {name: {"speedup": function(speedups)} for name, function in summary.items()}
 
 
 def versus(

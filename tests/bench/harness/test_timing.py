@@ -8,7 +8,7 @@ import pytest
 import minidl as dl
 from minidl.bench.harness import timing
 from minidl.bench.harness.case import RULES, Case, Workload
-from minidl.bench.harness.networks import UNTUNED, gradient_flops, network
+from minidl.bench.harness.networks import SHAPES, VGG, gradient_flops, network
 from minidl.bench.harness.process import isolated, peak_megabytes
 from minidl.bench.harness.suite import Options, Skipped, require
 
@@ -39,7 +39,7 @@ def test_flops_match_a_count_by_hand():
 
 
 def test_every_generated_network_runs_and_is_the_same_each_time():
-    names = [*UNTUNED, *(f"random-{seed}" for seed in range(20))]
+    names = [*SHAPES, *VGG, "wide-16", "wide-40", *(f"random-{seed}" for seed in range(20))]
     for name in names:
         layers, shape = network(name)
         assert (layers, shape) == network(name)
