@@ -1,6 +1,8 @@
-"""CG, BFGS and L-BFGS against SciPy's, counted in evaluations on the Moré-Garbow-Hillstrom problems."""
+"""Each method of `minimize` against SciPy's, counted in evaluations on the Moré-Garbow-Hillstrom problems."""
 
 import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
@@ -14,52 +16,120 @@ from minidl.tasks.reports.table import Row, Table
 
 GTOL = 1e-5  # SciPy's default
 BUDGET = 5000
-SCIPY = {"cg": "CG", "bfgs": "BFGS", "lbfgs": "L-BFGS-B"}
+GRADIENT_METHODS = {"cg": "CG", "bfgs": "BFGS", "lbfgs": "L-BFGS-B"}
+NEWTON_METHODS = {
+    "newton-cg": "Newton-CG",
+    "dogleg": "dogleg",
+    "trust-ncg": "trust-ncg",
+    "trust-exact": "trust-exact",
+    "sr1": "SR1",
+    "newton": None,
+    "dfp": None,
+    "steepest": None,
+}
+SCIPY = GRADIENT_METHODS | NEWTON_METHODS
+"""SciPy's name for each method, if it has that method."""
+NEED_HESSIAN = ("newton", "newton-cg", "dogleg", "trust-ncg", "trust-exact")
+
+Counts = Mapping[str, int | None]
+"""For each problem, the calls that a solver took, or None if it failed."""
 
 
-def evaluations(problem: SumOfSquares, method: str, scipy: bool, gtol: float = GTOL) -> int | None:
-    """How many calls for (f, g) a solver took, or None if it failed. One judge counts and checks for all."""
-    calls = 0
+def solved(problem: SumOfSquares, x: Array, gtol: float) -> bool:
+    return bool(abs(problem.value_and_grad(x)[1]).max() <= gtol)
 
-    def fun(x: Array) -> tuple[float, Array]:
-        nonlocal calls
-        calls += 1
-        return problem.value_and_grad(x)
 
+def with_scipy(problem: SumOfSquares, method: str, gtol: float, **functions: Any) -> Array:
+    """SciPy's methods have other stopping tests too. We switch those off, and stop all by the same one."""
+    from scipy.optimize import SR1, minimize
+
+    def stop(intermediate_result: Any) -> None:
+        if solved(problem, intermediate_result.x, gtol):
+            raise StopIteration
+
+    name, options = SCIPY[method], {"maxiter": BUDGET, "gtol": gtol, "ftol": 0, "xtol": 0}
+    if method == "sr1":
+        name, functions = "trust-constr", functions | {"hess": SR1()}
+        del options["ftol"]
     x0 = np.array(problem.start, dtype=float)
+    try:
+        return minimize(x0=x0, method=name, callback=stop, options=options, **functions).x
+    except ValueError:  # it met a derivative that is not finite
+        return x0
+
+
+def evaluations(problem: SumOfSquares, method: str, scipy: bool, gtol: float = GTOL) -> Counter[str] | None:
+    """How often a solver called each function, or None if it failed. One judge counts and checks for all."""
+    calls: Counter[str] = Counter()
+
+    def counted(name: str, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+        def call(x: Array) -> Any:
+            calls[name] += 1
+            return function(x)
+
+        return call
+
+    functions: dict[str, Any] = {"fun": counted("fun", problem.value_and_grad), "jac": True}
+    if method in NEWTON_METHODS:
+        functions["fun"] = counted("fun", lambda x: problem.value_and_grad(x)[0])
+        functions["jac"] = counted("jac", lambda x: problem.value_and_grad(x)[1])
+    if method in NEED_HESSIAN:
+        functions["hess"] = counted("hess", problem.hessian)
     with warnings.catch_warnings(action="ignore"):
         if scipy:
-            from scipy.optimize import minimize
-
-            options: dict[str, Any] = {"gtol": gtol, "maxiter": BUDGET}
-            if method == "lbfgs":
-                options["ftol"] = 0  # or it stops on a small change in f, before the gradient is small
-            x = minimize(fun, x0, jac=True, method=SCIPY[method], options=options).x
+            x = with_scipy(problem, method, gtol, **functions)
         else:
-            x = optim.minimize(fun, x0, jac=True, method=method, gtol=gtol, max_evals=BUDGET).x
-        solved = abs(problem.value_and_grad(x)[1]).max() <= gtol
-    return calls if solved and calls <= BUDGET else None
+            x = optim.minimize(x0=problem.start, method=method, gtol=gtol, max_evals=BUDGET, **functions).x
+        return calls if solved(problem, x, gtol) and calls["fun"] <= BUDGET else None
+
+
+def columns(sides: Mapping[str, Counts]) -> dict[str, Row]:
+    """The rows of a race between these sides. Each mean is over the problems that all of them solve."""
+    names = list(next(iter(sides.values())))
+    shared = [name for name in names if all(counts[name] for counts in sides.values())]
+    rows: dict[str, Row] = {name: {side: sides[side][name] or "failed" for side in sides} for name in names}
+    rows["solved"] = {side: sum(map(bool, counts.values())) for side, counts in sides.items()}
+    rows["geometric mean"] = {
+        side: geometric_mean(counts[name] or 1 for name in shared) if shared else None
+        for side, counts in sides.items()
+    }
+    return rows
+
+
+def race(
+    *methods: str, options: Options | None = None, count: Sequence[str] = ("fun", "jac", "hess")
+) -> Table:
+    """These methods beside SciPy's. `count` names the functions whose calls are added up."""
+    options = options or Options()
+    problems = {name: problem for name, problem in PROBLEMS.items() if options.only in name}
+
+    def counts(method: str, scipy: bool) -> Counts:
+        found = {name: evaluations(problem, method, scipy) for name, problem in problems.items()}
+        return {name: sum(calls[kind] for kind in count) if calls else None for name, calls in found.items()}
+
+    rows: dict[str, Row] = {}
+    for method in methods:
+        sides = {method: counts(method, False)}
+        if options.peers and SCIPY[method]:
+            sides[f"SciPy {SCIPY[method]}"] = counts(method, True)
+        for name, row in columns(sides).items():
+            rows.setdefault(name, {}).update(row)
+    together = all(method in GRADIENT_METHODS for method in methods)
+    what = (
+        "Calls for f and its gradient" if together else "Calls for f, the gradient and the Hessian, added up"
+    )
+    note = (
+        f"{what}, from the standard start until no gradient entry exceeds {GTOL:g}, within {BUDGET:,} calls "
+        "for f. Both sides get the same derivatives. Each mean is over the problems that both sides solve."
+    )
+    return Table("Moré-Garbow-Hillstrom problems 1–18", rows, note)
 
 
 def suite(options: Options) -> Table:
-    """Evaluations that CG, BFGS and L-BFGS need on 18 standard problems, beside SciPy's."""
-    problems = {name: problem for name, problem in PROBLEMS.items() if options.only in name}
-    rows: dict[str, Row] = {name: {} for name in [*problems, "solved", "geometric mean"]}
-    for method, theirs in SCIPY.items():
-        sides = {method: False, f"SciPy {theirs}": True} if options.peers else {method: False}
-        counts = {
-            heading: {name: evaluations(problem, method, scipy) for name, problem in problems.items()}
-            for heading, scipy in sides.items()
-        }
-        shared = [name for name in problems if all(column[name] for column in counts.values())]
-        for heading, column in counts.items():
-            solved = {name: calls for name, calls in column.items() if calls}
-            for name in problems:
-                rows[name][heading] = solved.get(name, "failed")
-            rows["solved"][heading] = len(solved)
-            rows["geometric mean"][heading] = geometric_mean(solved[n] for n in shared) if shared else None
-    note = (
-        f"Calls for f and its gradient, from the standard start until no gradient entry exceeds {GTOL:g}, "
-        f"within {BUDGET:,} calls. Each mean is over the problems that both sides solve."
-    )
-    return Table("Moré-Garbow-Hillstrom problems 1–18", rows, note)
+    """CG, BFGS and L-BFGS."""
+    return race(*GRADIENT_METHODS, options=options)
+
+
+def newton(options: Options) -> Table:
+    """Newton's method, the trust regions and their relatives."""
+    return race(*NEWTON_METHODS, options=options)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy import cos, exp, pi, sin, sqrt
 
 from minidl.interfaces import Array
+from minidl.optim.functions.problems import Residuals
 
 # fmt: off
 BARD = np.array([.14, .18, .22, .25, .29, .32, .35, .39, .37, .58, .73, .96, 1.34, 2.10, 4.39])
@@ -41,6 +42,12 @@ class SumOfSquares:
     def value_and_grad(self, x: Array) -> tuple[float, Array]:
         r = self.r(x)
         return float(r @ r), 2 * self.jacobian(x).T @ r
+
+    def hessian(self, x: Array) -> Array:
+        """2 (JᵀJ + Σ rᵢ∇²rᵢ). The second term comes from differences of the exact J."""
+        J, r = self.jacobian(x), self.r(x)
+        S = Residuals(lambda x: r @ self.jacobian(x)).derivative(x)
+        return 2 * J.T @ J + S + S.T
 
 
 def i(m: int) -> Array:

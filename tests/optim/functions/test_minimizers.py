@@ -119,7 +119,7 @@ def test_the_benchmarks_problems_have_their_published_minima(name):
 
 
 def test_the_benchmark_counts_a_miss_as_a_failure():
-    assert mgh.evaluations(PROBLEMS["Rosenbrock"], "bfgs", scipy=False) > 20
+    assert mgh.evaluations(PROBLEMS["Rosenbrock"], "bfgs", scipy=False)["fun"] > 20
     assert mgh.evaluations(PROBLEMS["Meyer"], "bfgs", scipy=False, gtol=1e-30) is None
 
 
