@@ -50,7 +50,7 @@ def spectra(landscape: Landscape, runs: Sequence[Run]) -> Figure:
     run = min(runs, key=lambda run: run.values[-1])
     iterations = np.unique(np.linspace(0, run.result.nit, SNAPSHOTS).round().astype(int))
     points = run.points[iterations]
-    matrices = {"Hessian ∇²f": [landscape.hessian(x) for x in points]}
+    matrices = {"Hessian ∇²f": [landscape.problem().hessian(x) for x in points]}
     if landscape.is_least_squares:
         matrices["Gauss-Newton JᵀJ"] = [landscape.problem().gauss_newton(x).dense() for x in points]
 

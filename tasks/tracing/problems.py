@@ -12,7 +12,7 @@ import numpy as np
 
 from minidl import Dense, Sequential, Tanh
 from minidl.interfaces import Array
-from minidl.optim.functions.problems import Function, Residuals, central_differences
+from minidl.optim.functions.problems import Function, Residuals
 from minidl.tasks.runs import plugins
 
 MAX_VARIABLES = 200
@@ -38,11 +38,6 @@ class Landscape:
 
     def problem(self) -> Function | Residuals:
         return (Residuals if self.is_least_squares else Function)(self.fun, self.jac)
-
-    def hessian(self, x: Array) -> Array:
-        problem = self.problem()
-        H = central_differences(lambda x: problem.value_and_grad(x)[1], x)
-        return (H + H.T) / 2
 
 
 def rosenbrock() -> Landscape:
