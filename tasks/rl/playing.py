@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Callable
 from contextlib import closing
@@ -19,6 +20,7 @@ from minidl.tasks.rl.games import Game
 from minidl.tasks.rl.policy import Episode, Episodes, q_values
 from minidl.tasks.rl.window import Window
 from minidl.tasks.rl.wrappers import Env
+from minidl.tasks.runs import folders
 from minidl.validation import require_whole
 
 GIF_SECONDS, LONGEST_GIF = 20, 120  # every frame stays in memory until the file is written
@@ -38,7 +40,9 @@ class GifRecorder:
         # A GIF counts hundredths of a second, so round each frame's start and not its length.
         starts = 10 * np.round(100 * np.arange(len(self.frames) + 1) / self.frames_per_second)
         first, *rest = self.frames
-        first.save(path, "GIF", save_all=True, append_images=rest, duration=np.diff(starts).tolist(), loop=0)
+        file = io.BytesIO()
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=np.diff(starts).tolist(), loop=0)
+        folders.write_new(path.parent, {path.name: file.getvalue()})
 
 
 class ShowFrames(gym.Wrapper[Any, Any, Any, Any]):

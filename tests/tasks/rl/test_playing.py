@@ -45,6 +45,17 @@ def test_a_gif_of_cartpole_stops_when_its_time_is_up(tmp_path):
     assert scores == ["episode 1: return 5.0 (cut short)"]
 
 
+def test_a_gif_replaces_no_other_file(glider):
+    gif = glider / "new" / "a.gif"
+    for _ in range(2):
+        play("flappy", glider, gif=gif, seconds=0.1)
+    for path in (gif, glider / "checkpoint.npz"):
+        before = path.read_bytes()
+        with pytest.raises(FileExistsError, match=path.name):
+            play("flappy", glider, gif=path, seconds=0.2)
+        assert path.read_bytes() == before
+
+
 def test_escape_ends_an_agents_game(glider, keyboard):
     keyboard += [None, None, None, pygame.K_ESCAPE]
     assert play("flappy", glider, episodes=5) == ["episode 1: return 0.4, score 0 (cut short)"]
