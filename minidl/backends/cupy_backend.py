@@ -1,5 +1,6 @@
 """The `cupy` backend: the reference code, on arrays that live on an NVIDIA GPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ class CupyBackend(Backend):
             raise ValueError(f"the cupy backend found no NVIDIA GPU with a driver for this CuPy: {INSTALL}")
         self.xp = cupy
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), {name: value for name, value in vars(self).items() if name != "xp"}
+
     def to_host(self, a: Any) -> Array:
         return self.xp.asnumpy(a)
 
@@ -35,7 +39,7 @@ class CupyBackend(Backend):
     def synchronize(self) -> None:
         self.xp.cuda.Device().synchronize()
 
-    def cholesky_solve(self, a: Array, b: Array) -> Array | None:
+    def cholesky(self, a: Array) -> Callable[[Array], Array] | None:
         from cupyx import errstate
         from cupyx.scipy.linalg import solve_triangular
 
@@ -44,5 +48,6 @@ class CupyBackend(Backend):
                 lower = self.xp.linalg.cholesky(a)
         except np.linalg.LinAlgError:
             return None
-        x = solve_triangular(lower, solve_triangular(lower, b, lower=True), lower=True, trans="T")
-        return x if self.all_finite(x) else None
+        return lambda b: solve_triangular(
+            lower, solve_triangular(lower, b, lower=True), lower=True, trans="T"
+        )

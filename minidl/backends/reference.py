@@ -31,11 +31,6 @@ class Backend:
     def __repr__(self) -> str:
         return f"<{self.name} backend>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from minidl.backends import get_backend
-
-        return get_backend, (self.name,)
-
     # Moving data
 
     def asarray(self, a: Any, dtype: Any = None) -> Array:
@@ -74,7 +69,7 @@ class Backend:
         """Run an in-place, elementwise update of equally long vectors, followed by plain numbers."""
         update(*arguments)
 
-    def training(self) -> AbstractContextManager[None, None]:
+    def training(self) -> AbstractContextManager[None]:
         """The context in which a long run of steps is fastest."""
         return nullcontext()
 
@@ -92,10 +87,14 @@ class Backend:
         """Row rN + n of `out` becomes the outer product of u[r, n] and v[n], flattened."""
         self.xp.multiply(u[:, :, :, None], v[:, None, :], out=out.reshape(*u.shape, v.shape[1]))
 
-    def cholesky_solve(self, a: Array, b: Array) -> Array | None:
-        """a⁻¹b from the lower triangle of a, which it may overwrite; None unless a is positive definite."""
+    def cholesky(self, a: Array) -> Callable[[Array], Array] | None:
+        """b ↦ a⁻¹b, from a's lower triangle, which it may overwrite. None unless a is positive definite."""
         from scipy.linalg import get_lapack_funcs
 
-        (posv,) = get_lapack_funcs(["posv"], [a])
-        _, x, info = posv(a.T, b, lower=False, overwrite_a=True)  # a.T is in LAPACK's order: no copy
-        return x if info == 0 and np.isfinite(x).all() else None
+        potrf, potrs = get_lapack_funcs(["potrf", "potrs"], [a])
+        upper, info = potrf(a.T, clean=False, overwrite_a=True)  # a.T is in LAPACK's order: no copy
+        return (lambda b: potrs(upper, b)[0]) if info == 0 and np.isfinite(upper.trace()) else None
+
+    def cholesky_solve(self, a: Array, b: Array) -> Array | None:
+        x = None if (solve := self.cholesky(a)) is None else solve(b)
+        return x if x is not None and self.all_finite(x) else None

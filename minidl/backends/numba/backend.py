@@ -1,22 +1,17 @@
-"""The `numba` backend: the reference's primitives, handed to `minidl.kernels` where that pays."""
+"""The `numba` backend: the reference's primitives, handed to kernels where that pays."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import groupby
-from types import FunctionType
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from minidl.backends.numba import matrices, recycling
+from minidl.backends.numba import blas, matrices, program, recycling, updates
 from minidl.backends.numba.compiler import CLOCK
 from minidl.backends.numba.fused import FusedStage, fusable
-from minidl.backends.numba.pool import SLOTS
 from minidl.backends.reference import Backend
 from minidl.interfaces import Array, Shape
 from minidl.layers import Layer
@@ -35,20 +30,9 @@ def strides(a: Array) -> Shape:
     return tuple(stride // a.itemsize for stride in a.strides)
 
 
-@cache
-def blas() -> Any:
-    with CLOCK.running():
-        import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
-
-        return ThreadpoolController().select(user_api="blas")
-
-
 class NumbaBackend(Backend):
     name = "numba"
     chunk_activations = 24_000_000
-
-    def __init__(self) -> None:
-        self.limiting_blas = threading.Lock()
 
     @property
     def compile_seconds(self) -> float:
@@ -66,7 +50,10 @@ class NumbaBackend(Backend):
         return recycling.empty(shape, dtype)
 
     def release(self) -> None:
-        recycling.SPARE.clear()
+        recycling.TRACKED.clear()
+        program.IDLE_SCRATCH.clear()
+        for plans in (FusedStage.plan, FusedStage.single, matrices.matmul, matrices.outer_rows):
+            plans.cache_clear()
 
     def take(self, a: Array, rows: Array) -> Array:
         width, rows = a[:1].size, np.asarray(rows)
@@ -85,28 +72,11 @@ class NumbaBackend(Backend):
         return not found[0]
 
     def apply(self, update: Callable[..., None], *arguments: Any) -> None:
-        w = arguments[0]
-        if suits_kernels(w) and isinstance(update, FunctionType) and not update.__closure__:
-            arrays = [a for a in arguments if suits_kernels(a) and (a.shape, a.dtype) == (w.shape, w.dtype)]
-            scalars = arguments[len(arrays) :]
-            plain = all(isinstance(s, int | float | np.floating) for s in scalars)
-            if plain and all(a.flags.writeable for a in arrays) and len(arrays) < SLOTS - 1:
-                program = matrices.update(update, w.size, len(arrays), len(scalars), w.itemsize)
-                if program:
-                    return program(*arrays, np.array(scalars, np.float64))
-        update(*arguments)
+        if not (arguments and suits_kernels(arguments[0]) and updates.run_fused(update, arguments)):
+            update(*arguments)
 
-    @contextmanager
-    def training(self) -> Iterator[None]:  # type: ignore[override]
-        """BLAS on one thread, because its idle workers spin and would fight ours for the cores."""
-        if not self.limiting_blas.acquire(blocking=False):
-            yield
-            return
-        try:
-            with blas().limit(limits=1):
-                yield
-        finally:
-            self.limiting_blas.release()
+    def training(self) -> AbstractContextManager[None]:
+        return blas.one_thread()
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         if a.size * b.shape[1] < 16 * SMALL or a.dtype != b.dtype or b.itemsize not in b.strides:
@@ -129,8 +99,8 @@ class NumbaBackend(Backend):
         row_strides = strides(out)[0], *strides(u)[:2], strides(v)[0]
         matrices.outer_rows(*u.shape, v.shape[1], row_strides, out.itemsize)(out, u, v)
 
-    def cholesky_solve(self, a: Array, b: Array) -> Array | None:
+    def cholesky(self, a: Array) -> Callable[[Array], Array] | None:
         if a.size < SMALL:
-            return super().cholesky_solve(a, b)
+            return super().cholesky(a)
         with self.training():
-            return super().cholesky_solve(a, b)
+            return super().cholesky(a)

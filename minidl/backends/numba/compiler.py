@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
+import signal
 import sys
 import threading
 import time
@@ -13,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import ir
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numba.misc.appdirs import AppDirs
 
@@ -23,10 +25,9 @@ types: Any = numba.types
 ADDRESS = types.CPointer(types.int64)
 KERNEL_SIGNATURE = types.void(ADDRESS, ADDRESS, types.int64, types.int64)  # arguments, arrays, tile, worker
 
-# Numba notices edits to one file only, and a kernel is written in several: so all of them go into its name.
-SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 # Not in the package, where pip would leave it behind as a folder that hides a later `pip install -e`.
 CACHE_DIR = AppDirs("numba", appauthor=False).user_cache_dir
+INSTALLATION = hashlib.sha256(f"{__file__} {sys.version} {numba.__version__}".encode()).hexdigest()[:16]
 EMITTERS: dict[str, Callable[..., None]] = {}
 COMPILED: list[Any] = []  # the owners of the machine code
 
@@ -36,24 +37,57 @@ class Clock(threading.local):
 
     seconds = 0.0
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        before, start = self.seconds, time.perf_counter()
-        yield
-        self.seconds = before + time.perf_counter() - start
-
 
 CLOCK = Clock()
 
 
+@contextmanager
+def setting_up() -> Iterator[None]:
+    """Count the time on CLOCK, and hold Ctrl-C back until the end.
+
+    LLVM calls back into Python, and imports run finalizers. Python would swallow a Ctrl-C in either.
+    """
+    before, start, caught = CLOCK.seconds, time.perf_counter(), []
+    handler = (
+        signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
+    )
+    try:
+        if callable(handler):
+            signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+        yield
+    finally:
+        CLOCK.seconds = before + time.perf_counter() - start
+        if callable(handler):
+            signal.signal(signal.SIGINT, handler)
+            if caught:
+                handler(*caught[0])
+
+
+def checksum(folder: Path) -> bytes:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.nb[ic]")))).digest()
+
+
 def cached(decorator: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    """Compile with the disk cache, or without it where no folder can be written."""
+    """Compile with Numba's disk cache, or without it where that cannot be written.
+
+    Numba runs whatever its files hold, so each function has a folder of its own, with a checksum.
+    """
     config: Any = numba.config
-    with CLOCK.running():
+    with setting_up(), global_compiler_lock:
         chosen = config.CACHE_DIR
-        config.CACHE_DIR = chosen or CACHE_DIR
+        folder = Path(chosen or CACHE_DIR, "minidl", INSTALLATION, function.__qualname__)
         try:
-            return decorator(cache=True)(function)
+            folder.mkdir(parents=True, exist_ok=True)
+            record = folder / "sha256"
+            record.touch()
+            if record.read_bytes() != checksum(folder):
+                for path in folder.rglob("*.nb[ic]"):
+                    path.unlink(missing_ok=True)
+            config.CACHE_DIR = str(folder)
+            compiled = decorator(cache=True)(function)
+            if record.read_bytes() != (written := checksum(folder)):
+                record.write_bytes(written)
+            return compiled
         except (OSError, RuntimeError):
             return decorator(cache=False)(function)
         finally:
@@ -94,11 +128,21 @@ def emitted(_: Any, name: Any, words: Any, arrays: Any, tile: Any, worker: Any) 
     return types.void(name, words, arrays, tile, worker), codegen
 
 
-def as_text(emitter: Callable[..., None]) -> str:
-    kind = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64.as_pointer(), I64, I64])
-    function = ir.Function(ir.Module(), kind, "kernel")
-    emitter(ir.IRBuilder(function.append_basic_block()), *function.args)
-    return str(function)
+@cache
+def source(module: str) -> str:
+    """A module's text, with that of the modules whose functions it imports."""
+    functions = filter(inspect.isfunction, vars(sys.modules[module]).values())
+    files = {
+        function.__code__.co_filename for function in functions if function.__module__.startswith("minidl.")
+    }
+    return "".join(Path(file).read_text("utf-8") for file in sorted(files))
+
+
+def describe(value: Any) -> str:
+    """Numba notices edits to one file only, so all the source behind a kernel goes into its name."""
+    if inspect.isfunction(value):
+        return f"{value.__module__}:{value.__code__.co_firstlineno}:{source(value.__module__)}"
+    return repr(value)
 
 
 @cache
@@ -106,9 +150,9 @@ def address(
     kernel: Callable[..., None], options: tuple[Any, ...], kinds: tuple[Any, ...], itemsize: int
 ) -> int:
     emitter = partial(emit, partial(kernel, **dict(options)), kinds, itemsize)
-    # A function among the options may be a user's, and is known only by the code that it emits.
-    identity = as_text(emitter) if any(callable(value) for _, value in options) else repr((options, kinds))
-    name = f"{kernel.__name__}{8 * itemsize}_{hashlib.sha256(SOURCES + identity.encode()).hexdigest()[:16]}"
+    parts = [kernel, emit, Code.call, kinds, *(part for option in options for part in option)]
+    digest = hashlib.sha256("".join(map(describe, parts)).encode()).hexdigest()
+    name = f"{kernel.__name__}{8 * itemsize}_{digest[:16]}"
 
     def announced(*arguments: Any) -> None:
         if kernel.__name__ == "product":  # the slow ones

@@ -1,8 +1,4 @@
-"""Elementwise kernels: any in-place function in array notation, fused into one pass over memory.
-
-The function is simply called on vectors that emit code. That is how an optimizer's update, written once for
-NumPy, runs here; the activations below go the same way.
-"""
+"""Elementwise kernels. Each is written in array notation, and called on vectors that emit code."""
 
 from __future__ import annotations
 
@@ -13,31 +9,23 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from minidl.backends.numba.code import F64, Code, Memory, Real, Table
+from minidl.backends.numba.code import Code, Memory, Real, Table
 from minidl.backends.numba.program import Buffer, Call, spans
 
 
-def fused(code: Code, places: Table, *arrays: Memory, function: Callable[..., None], scalars: int) -> None:
-    """With `scalars`, the last array holds that many float64 numbers for the function's last arguments."""
-    numbers = []
-    if scalars:
-        *vectors, source = arrays
-        arrays = tuple(vectors)
-        numbers = [
-            code.builder.load(code.builder.gep(source.pointer(F64), [code.int(i).ir])) for i in range(scalars)
-        ]
+def fused(code: Code, places: Table, *arrays: Memory, function: Callable[..., None]) -> None:
     for offset, count in places.vectors():
         loaded = [(array + offset).load(count).ir for array in arrays]
-        values = [Real(code, raw) for raw in loaded + numbers]
+        values = [Real(code, raw) for raw in loaded]
         function(*values)
         for array, before, after in zip(arrays, loaded, values):
             if after.ir is not before:
                 (array + offset).store(after, count)
 
 
-def apply(function: Callable[..., None], size: int, *buffers: Buffer, scalars: int = 0) -> Call:
+def apply(function: Callable[..., None], size: int, *buffers: Buffer) -> Call:
     cost = size * len(buffers) // (1 if function in (tanh, sigmoid) else 4)
-    return Call(fused, (spans(size), *buffers), {"function": function, "scalars": scalars}, cost)
+    return Call(fused, (spans(size), *buffers), {"function": function}, cost)
 
 
 def find_non_finite(code: Code, places: Table, x: Memory, found: Memory) -> None:

@@ -26,18 +26,10 @@ def fusable(layer: layers.Layer) -> bool:
 
 
 class Cache:
-    """One forward pass. When it is dropped, its memory serves the next."""
+    """One forward pass."""
 
     def __init__(self, plan: Plan, x: Array) -> None:
-        self.plan, self.x = plan, x
-        try:
-            self.kept = plan.spare.pop()
-        except IndexError:
-            self.kept = plan.kept.allocate()
-
-    def __del__(self) -> None:
-        if len(self.plan.spare) < 2 and hasattr(self, "kept"):
-            self.plan.spare.append(self.kept)
+        self.plan, self.x, self.kept = plan, x, plan.kept.allocate()
 
     def run(self, program: Program, w: Array, *arrays: Array) -> None:
         """The arrays are those from slot OUTPUT on."""
@@ -46,17 +38,15 @@ class Cache:
 
 class FusedStage:
     def __init__(self, run: Sequence[layers.Layer], size: int) -> None:
-        self.size = size
+        self.run, self.size = run, size
 
-        @lru_cache(16)
-        def plan(batch_shape: Shape, itemsize: int) -> Plan:
-            return Plan(run, batch_shape, itemsize)
+    @lru_cache(32)  # noqa: B019
+    def plan(self, batch_shape: Shape, itemsize: int) -> Plan:
+        return Plan(self.run, batch_shape, itemsize)
 
-        @lru_cache(4)
-        def single(shape: Shape, itemsize: int) -> Single | None:
-            return single_plan(run, shape, itemsize)
-
-        self.plan, self.single = plan, single
+    @lru_cache(8)  # noqa: B019
+    def single(self, shape: Shape, itemsize: int) -> Single | None:
+        return single_plan(self.run, shape, itemsize)
 
     def infer(self, w: Array, x: Array) -> Array:
         if len(x) > 2 or not (single := self.single(x.shape[1:], w.itemsize)):

@@ -5,7 +5,6 @@ The products could be left to BLAS, but its idle threads spin, and would fight o
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -67,28 +66,10 @@ def matmul(M: int, K: int, N: int, a_strides: Shape, b_strides: Shape | None, it
     return p.finish()
 
 
-def of_one_call(call: Call, itemsize: int) -> Program:
-    p = Program(itemsize)
-    p.once(call)
-    return p.finish()
-
-
-@lru_cache(64)
-def update(
-    function: Callable[..., None], size: int, arrays: int, scalars: int, itemsize: int
-) -> Program | None:
-    """For the arrays and then the scalars as one array; None if the function does more than a kernel can."""
-    buffers = map(argument, range(1, 1 + arrays + bool(scalars)))
-    try:
-        return of_one_call(elementwise.apply(function, size, *buffers, scalars=scalars), itemsize)
-    except (AttributeError, TypeError, ValueError):
-        return None
-
-
 @lru_cache(64)
 def find_non_finite(size: int, itemsize: int) -> Program:
     """For the arrays (x, found)."""
-    return of_one_call(
+    return Program.of_one_call(
         Call(elementwise.find_non_finite, (spans(size), argument(1), argument(2)), {}, size // 4), itemsize
     )
 
@@ -97,7 +78,7 @@ def find_non_finite(size: int, itemsize: int) -> Program:
 def take_rows(count: int, width: int, itemsize: int) -> Program:
     """For the arrays (out, source, rows)."""
     arguments = np.arange(count), *map(argument, (1, 2, 3)), np.array([[0, width]]), width
-    return of_one_call(Call(moves.take_rows, arguments, {}, count * width), itemsize)
+    return Program.of_one_call(Call(moves.take_rows, arguments, {}, count * width), itemsize)
 
 
 @lru_cache(64)
@@ -109,4 +90,4 @@ def outer_rows(R: int, N: int, height: int, width: int, strides: Shape, itemsize
         offsets((R, 0), (N, strides[3])),
     )
     arguments = places, *map(argument, (1, 2, 3)), np.array([[0, width]]), height, width
-    return of_one_call(Call(moves.outer_rows, arguments, {}, R * N * height * width // 4), itemsize)
+    return Program.of_one_call(Call(moves.outer_rows, arguments, {}, R * N * height * width // 4), itemsize)

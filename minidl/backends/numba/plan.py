@@ -24,7 +24,7 @@ from minidl.backends.numba.lowering import (
     move_rows,
 )
 from minidl.backends.numba.program import KEPT, Arena, Buffer, Call, Program
-from minidl.interfaces import Array, Shape
+from minidl.interfaces import Shape
 
 
 def lower(run: Sequence[layers.Layer], shape: Shape, N: int, L: int) -> tuple[list[Lowered], Shape]:
@@ -74,8 +74,6 @@ class Plan:
                 self.width += count
         self.width = (-(-self.width // self.L) | 1) * self.L  # whole vectors, and odd against cache conflicts
         self.dense = [step for step in self.steps if isinstance(step, Dense)]
-        self.spare: list[Array] = []
-        """Kept memory that nobody needs any more. Fresh memory would cost a page fault every 4 kB."""
         self.programs: dict[tuple[str, bool], Program] = {}
 
     def keep(self, size: int) -> Buffer:
@@ -98,7 +96,7 @@ class Plan:
 
     @cached_property
     def forward(self) -> Program:
-        p = Program(self.itemsize, self.tiles)
+        p = Program(self.itemsize, self.tiles, 2)
         x = self.packed(p, INPUT, self.inputs)
         for step, kept in zip(self.steps, self.ys):
             y = kept or p.temporary(step.outputs * self.L)
@@ -110,7 +108,7 @@ class Plan:
     @cached_property
     def dense_inputs(self) -> Program:
         """Writes the inputs of the dense layers side by side to OUTPUT."""
-        p, start = Program(self.itemsize, self.tiles), 0
+        p, start = Program(self.itemsize, self.tiles, 2), 0
         for step in self.dense:
             self.unpack(
                 p, self.input_of(p, step), OUTPUT, step.inputs, sum(s.inputs for s in self.dense), start
@@ -121,7 +119,7 @@ class Plan:
     def derivative(self, kind: str, first: bool) -> Program:
         """For kind "tangent", "gradient" or "jacobian". If `first`, slot DX is not used."""
         if (kind, first) not in self.programs:
-            p = Program(self.itemsize, self.tiles)
+            p = Program(self.itemsize, self.tiles, 2)
             if kind == "tangent":
                 self.push(p, first)
             else:

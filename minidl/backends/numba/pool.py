@@ -15,6 +15,7 @@ import os
 import sys
 import threading
 from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any
 
 import numba
@@ -23,19 +24,22 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from minidl.backends.numba.compiler import cached
+from minidl.backends.numba.code import LINE
+from minidl.backends.numba.compiler import cached, setting_up
 from minidl.interfaces import Array
 
 THREADS = int(numba.config.NUMBA_NUM_THREADS)
-SLOTS = 8
+SLOTS = 12
 """How many arrays a program can be given."""
 DATA_POINTER = object.__basicsize__
 """Where an ndarray keeps the address of its data: fixed by NumPy's ABI. `.ctypes.data` costs 1 µs."""
+TUPLE_ITEMS = tuple.__basicsize__
+"""Where a tuple keeps its items. Its length is at DATA_POINTER."""
 PATIENCE = 4000
 """How often an idle thread yields its core before it goes to sleep: a few milliseconds."""
 
 # Byte offsets into the pool's state. What different threads write lies on different cache lines.
-YIELD, COUNT, ASLEEP, TASKS, ARRAYS, UNFINISHED, QUEUES, QUEUE = 0, 8, 16, 128, 136, 256, 384, 128
+YIELD, COUNT, ASLEEP, TASKS, ARRAYS, BUSY, UNFINISHED, QUEUES, QUEUE = 0, 8, 16, 128, 136, 144, 256, 384, 128
 
 types: Any = numba.types
 I64 = ir.IntType(64)
@@ -67,6 +71,7 @@ def emit_call(builder: Any, address: Any, *arguments: Any) -> None:
 read = operation(1, lambda builder, address: builder.load_atomic(word(builder, address), "acquire", 8))
 write = operation(2, emit_write)
 count_down = operation(2, lambda builder, at, n: builder.atomic_rmw("sub", word(builder, at), n, "acq_rel"))
+exchange = operation(2, lambda builder, at, n: builder.atomic_rmw("xchg", word(builder, at), n, "acq_rel"))
 call, call_kernel = operation(1, emit_call), operation(5, emit_call)
 stack_slots = operation(1, lambda builder, _: builder.ptrtoint(cgutils.alloca_once(builder, I64, SLOTS), I64))
 
@@ -95,6 +100,7 @@ def drain(state: int, worker: int) -> None:
 
 
 def serve(state: int, worker: int) -> None:
+    count_down(state + ASLEEP, 1)
     idle = 0
     while idle < 64 * PATIENCE:
         idle += 1
@@ -103,18 +109,24 @@ def serve(state: int, worker: int) -> None:
             idle = 0
         elif idle % 64 == 0:
             call(read(state + YIELD))
-    write(state + ASLEEP, 1)
+    count_down(state + ASLEEP, -1)
 
 
-def run(state: int, program: int, a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int) -> None:
-    """A program is (its tasks, the number of phases, where each ends). With state = 0, one thread runs it."""
+def run(state: int, program: int, given: int) -> None:
+    """Run a program on a tuple of arrays. With state = 0, or if the pool is busy, one thread does it all.
+
+    A program is (its tasks, the number of arenas, the number of phases, where each phase ends). The pool is
+    claimed and freed here, in machine code, where Ctrl-C cannot come between the two.
+    """
     arrays = stack_slots(0)
-    for slot, array in enumerate((a, b, c, d, e, f, g, h)):
-        write(arrays + 8 * slot, read(array + DATA_POINTER))
+    for slot in range(read(given + DATA_POINTER)):
+        data = read(read(given + TUPLE_ITEMS + 8 * slot) + DATA_POINTER)
+        write(arrays + 8 * slot, data + -data % LINE if slot < read(program + 8) else data)
+    alone = state == 0 or exchange(state + BUSY, 1) == 1
     tasks, first = read(program), 0
-    for phase in range(read(program + 8)):
-        end = read(program + 16 + 8 * phase)
-        if state == 0 or end - first == 1:
+    for phase in range(read(program + 16)):
+        end = read(program + 24 + 8 * phase)
+        if alone or end - first == 1:
             for task in range(first, end):
                 run_task(tasks + 24 * task, arrays, 0)
         else:
@@ -133,6 +145,8 @@ def run(state: int, program: int, a: int, b: int, c: int, d: int, e: int, f: int
                 if waited % 4096 == 0:
                     call(read(state + YIELD))
         first = end
+    if not alone:
+        write(state + BUSY, 0)
 
 
 @cache
@@ -141,10 +155,9 @@ def compiled(function: Any) -> Any:
     return cached(partial(numba.njit, signature, nogil=True, error_model="numpy"), function)
 
 
-class Pool:
+class ThreadPool:
     def __init__(self) -> None:
         self.run = compiled(run)
-        self.busy = threading.Lock()
         self.state = np.zeros((QUEUES + QUEUE * THREADS) // 8, np.int64)
         self.address = self.state.ctypes.data
         if sys.platform == "win32":
@@ -153,32 +166,32 @@ class Pool:
             yield_core = ctypes.CDLL(None).sched_yield
         self.state[YIELD // 8] = ctypes.cast(yield_core, ctypes.c_void_p).value or 0
         self.state[COUNT // 8] = THREADS
-        self.state[ASLEEP // 8] = 1
-        self.alarms = [threading.Event() for _ in range(1, THREADS)]
+        self.state[ASLEEP // 8] = THREADS - 1
+        # Unlike an Event, a SimpleQueue runs no Python code, so Ctrl-C cannot leave its lock held.
+        self.alarms: list[SimpleQueue[None]] = [SimpleQueue() for _ in range(1, THREADS)]
         for worker, alarm in enumerate(self.alarms, 1):
             arguments = compiled(serve), worker, alarm
             threading.Thread(target=self.work, args=arguments, name=f"minidl-{worker}", daemon=True).start()
 
-    def work(self, serve: Any, worker: int, alarm: threading.Event) -> None:
-        while alarm.wait():
-            alarm.clear()
+    def work(self, serve: Any, worker: int, alarm: SimpleQueue[None]) -> None:
+        while True:
+            alarm.get()
             serve(self.address, worker)
 
     def __call__(self, program: int, arrays: tuple[Array, ...], parallel: bool) -> None:
-        """Run a program on SLOTS arrays. While the pool serves another caller, this one works alone."""
-        if not (parallel and self.busy.acquire(blocking=False)):
-            self.run(0, program, *map(id, arrays))
-            return
-        try:
-            if self.state[ASLEEP // 8]:
-                self.state[ASLEEP // 8] = 0
-                for alarm in self.alarms:
-                    alarm.set()
-            self.run(self.address, program, *map(id, arrays))
-        finally:
-            self.busy.release()
+        """Run a program on at most SLOTS arrays."""
+        if parallel and self.state[ASLEEP // 8]:
+            for alarm in self.alarms:
+                if alarm.empty():
+                    alarm.put(None)
+        self.run(self.address if parallel else 0, program, id(arrays))
 
 
-get_pool = cache(Pool)
+@cache
+def get_pool() -> ThreadPool:
+    with setting_up():
+        return ThreadPool()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=get_pool.cache_clear)  # threads do not survive a fork

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from minidl.backends.numba import recycling
 from minidl.backends.numba.code import LINE
 from minidl.backends.numba.compiler import address
-from minidl.backends.numba.pool import SLOTS, THREADS, get_pool
+from minidl.backends.numba.pool import THREADS, get_pool
 from minidl.interfaces import Array
 
 SCRATCH, KEPT = 0, 1
 """The first two arrays of a program: its temporaries, and what a forward pass keeps for the backward one."""
+BYTE = np.dtype(np.uint8)
 WORTH_A_THREAD = 50_000
 """Vector operations. Less than this is done before another thread could help."""
 
@@ -67,10 +69,13 @@ class Arena:
         self.areas.append((area, copies))
         return Buffer(area)
 
+    @property
+    def bytes(self) -> int:
+        """With room to spare, because a program starts each arena on a cache line."""
+        return self.size * LINE // self.lanes + LINE
+
     def allocate(self) -> Array:
-        """Bytes for all the areas, starting on a cache line."""
-        raw = np.empty(self.size * LINE // self.lanes + LINE, np.uint8)
-        return raw[-raw.ctypes.data % LINE :]
+        return recycling.empty((self.bytes,), BYTE)
 
 
 @dataclass(frozen=True)
@@ -96,15 +101,14 @@ Task = tuple[Sequence[Call], int]
 """Calls that one thread makes in order, and the tile that they work on."""
 
 
-class Scratch(threading.local):
-    array: Array = np.empty(0, np.uint8)
-
-
-THREAD = Scratch()
+IDLE_SCRATCH: deque[Array] = deque()
+"""One array for each thread that has called a program at the same time. All programs share them."""
 
 
 class Program:
-    def __init__(self, itemsize: int, tiles: int = 1) -> None:
+    def __init__(self, itemsize: int, tiles: int = 1, arenas: int = 1) -> None:
+        """The first `arenas` slots hold the memory of an `Arena`."""
+        self.arenas = arenas
         self.itemsize, self.lanes, self.tiles = itemsize, LINE // itemsize, tiles
         self.phases: list[list[Task]] = []
         self.scratch = Arena(self.lanes)
@@ -113,6 +117,12 @@ class Program:
         # With tiles enough for all, each thread takes a tile through many layers while it is in its cache.
         # Otherwise the threads share each layer of each tile.
         self.parts = 1 if tiles % THREADS == 0 or tiles >= 3 * THREADS else THREADS
+
+    @staticmethod
+    def of_one_call(call: Call, itemsize: int) -> Program:
+        p = Program(itemsize)
+        p.once(call)
+        return p.finish()
 
     def temporary(self, size: int) -> Buffer:
         """Room for `size` reals for each tile."""
@@ -164,11 +174,12 @@ class Program:
                 spans[id(calls)] = 8 * start, 8 * len(words)
         base = self.pin(words)
         rows = [(base + spans[id(calls)][0], base + spans[id(calls)][1], tile) for calls, tile in tasks]
-        self.address = self.pin([self.pin(rows), len(self.phases), *np.cumsum([len(p) for p in self.phases])])
+        ends = np.cumsum([len(phase) for phase in self.phases])
+        self.address = self.pin([self.pin(rows), self.arenas, len(self.phases), *ends])
         self.parallel = (
             THREADS > 1 and sum(call.cost for calls, _ in tasks for call in calls) > WORTH_A_THREAD
         )
-        self.bytes = self.scratch.size * self.itemsize
+        self.bytes = self.scratch.bytes
         return self
 
     def place_temporaries(self) -> None:
@@ -209,10 +220,14 @@ class Program:
 
     def __call__(self, *arrays: Array) -> None:
         """Run it. The arrays fill the slots from 1 up, and are trusted to be as the plan assumed."""
-        if len(THREAD.array) < self.bytes:
-            THREAD.array = self.scratch.allocate()
-        scratch = (THREAD.array,)
-        get_pool()(self.address, scratch + arrays + scratch * (SLOTS - 1 - len(arrays)), self.parallel)
+        try:
+            scratch = IDLE_SCRATCH.pop()
+        except IndexError:
+            scratch = np.empty(0, BYTE)
+        if len(scratch) < self.bytes:
+            scratch = self.scratch.allocate()
+        get_pool()(self.address, (scratch, *arrays), self.parallel)
+        IDLE_SCRATCH.append(scratch)
 
 
 def offsets(*axes: tuple[int, int]) -> Array:

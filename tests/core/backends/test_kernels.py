@@ -23,10 +23,11 @@ def assert_gaps_intact(arena, memory):
 
 @pytest.fixture(autouse=True)
 def guards(monkeypatch):
-    allocate, run, arenas = program.Arena.allocate, program.Program.__call__, []
+    run, arenas = program.Program.__call__, []
 
     def poisoned(arena):
-        memory = allocate(arena)
+        memory = np.empty(arena.bytes + LINE, np.uint8)
+        memory = memory[-memory.ctypes.data % LINE :]
         memory[:] = GUARD
         arenas.append((arena, memory))
         return memory
@@ -38,7 +39,7 @@ def guards(monkeypatch):
                 frame = np.full(a.nbytes + 8 * LINE, GUARD, np.uint8)
                 framed[id(a)] = frame, frame[4 * LINE : -4 * LINE].view(a.dtype).reshape(a.shape)
                 framed[id(a)][1][...] = a
-        program.THREAD.array = np.empty(0, np.uint8)
+        program.IDLE_SCRATCH.clear()
         run(self, *(framed[id(a)][1] if id(a) in framed else a for a in arrays))
         for a in (a for a in arrays if id(a) in framed):
             frame, inside = framed[id(a)]
@@ -46,6 +47,7 @@ def guards(monkeypatch):
             if a.tobytes() != inside.tobytes():
                 a[...] = inside  # an error if the array is read-only
 
+    FAST.release()
     monkeypatch.setattr(program.Arena, "allocate", poisoned)
     monkeypatch.setattr(program.Program, "__call__", guarded)
     yield arenas
@@ -115,27 +117,6 @@ def test_one_bad_number_is_found_wherever_it_is(size):
     assert FAST.all_finite(a)
     for place, bad in [(0, np.nan), (size // 2, np.inf), (size - 1, -np.inf)]:
         assert not FAST.all_finite(np.where(np.arange(size) == place, bad, a))
-
-
-def fusable(w, g, alpha):
-    w -= alpha * np.maximum(abs(g), 0.5) ** 2 / np.sqrt(1 + w * w)
-
-
-def not_elementwise(w, g, alpha):
-    w -= alpha * g / np.linalg.norm(g) + g[::-1].cumsum()
-
-
-def branching(w, g, alpha):
-    w -= np.sign(g) if alpha > 0 else g
-
-
-@pytest.mark.parametrize("update", [fusable, not_elementwise, branching])
-def test_a_users_update_gives_what_numpy_does(update):
-    w, g = np.random.default_rng(0).standard_normal((2, 5003), np.float32)
-    expected = w.copy()
-    update(expected, g, 0.1)
-    FAST.apply(update, w, g, 0.1)
-    np.testing.assert_allclose(w, expected, rtol=1e-5, atol=1e-6)
 
 
 def read_only(x):

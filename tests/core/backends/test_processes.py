@@ -79,7 +79,7 @@ def test_the_cache_stays_out_of_the_package(tmp_path, package):
 
 def test_with_nowhere_to_write_it_runs_uncached_and_says_that_it_compiles(tmp_path, package):
     """A file stands where each cache folder would go, which stops root too."""
-    blocker = package / "kernels/__pycache__"
+    blocker = package / "backends/numba/__pycache__"
     blocker.touch()
     folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker / "home"))
     done = python(TRAIN + "train(0); print(dl.__file__)", cwd=tmp_path, **folders)
@@ -91,10 +91,11 @@ def test_with_nowhere_to_write_it_runs_uncached_and_says_that_it_compiles(tmp_pa
 @pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="these are x86 targets")
 @pytest.mark.parametrize(("cpu", "features", "block"), [("haswell", "+avx2,+fma", 6), ("generic", "", 2)])
 def test_kernels_for_older_processors(cpu, features, block):
+    tests = "tests/core/backends/test_kernels.py"
     script = f"""
 import sys, pytest
-from minidl.kernels.products import largest_block
+from minidl.backends.numba.products import largest_block
 assert largest_block() == ({block}, 1), largest_block()
-sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "tests/core/test_kernels.py", "-k", "random or nan"]))
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", "random or nan", "{tests}"]))
 """
     python(script, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
