@@ -1,7 +1,7 @@
 """Gradient checks that choose their own step, tell a kink from a bug, and say what is wrong.
 
-From the bottom up: `slopes` measures one derivative with an error bar, `probes` searches an array with it,
-`diagnosis` names the mistake, `subject` guards the calls to the code under test, and `verify` runs them all.
+From the bottom up: `slopes` measures one derivative with an error bar, `comparison` compares a gradient with
+such slopes, `calls` runs the user's code safely, `diagnosis` names the mistake, and `verify` uses them all.
 """
 
 from minidl.checks.functions import check_backward, check_gradient, check_jacobian

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minidl.checks.probes import Probe
-from minidl.checks.subject import Named
+from minidl.checks.calls import Arrays
+from minidl.checks.comparison import Comparison
 from minidl.interfaces import Array, Shape
 
 
@@ -15,16 +15,16 @@ def entry_name(name: str, index: int, shape: Shape) -> str:
     return f"{name}[{', '.join(str(i) for i in np.unravel_index(index, shape))}]" if shape else name
 
 
-def diagnose(name: str, point: Named, gradient: Array, probes: list[Probe]) -> str:
+def diagnose(name: str, point: Arrays, gradient: Array, results: list[Comparison]) -> str:
     """Where the gradient in the named array is wrong, the pattern of its errors, and the worst of them."""
     x = point[name]
-    singles = [probe for probe in probes if len(probe.entries) == 1]
-    wrong = [probe for probe in singles if probe.verdict == "wrong"]
+    singles = [result for result in results if len(result.entries) == 1]
+    wrong = [result for result in singles if result.verdict == "wrong"]
     if not wrong:
-        worst = max(probes, key=lambda probe: probe.error)
+        worst = max(results, key=lambda result: result.error)
         return f"the gradient in {name} is wrong along a random direction: {_both_values(worst)}"
 
-    worst = max(wrong, key=lambda probe: abs(probe.claimed - probe.measured))
+    worst = max(wrong, key=lambda result: abs(result.claimed - result.measured))
     where = entry_name(name, worst.entries[0], x.shape)
     pattern = _pattern(name, point, gradient, wrong)
     if len(wrong) == 1:
@@ -33,12 +33,12 @@ def diagnose(name: str, point: Named, gradient: Array, probes: list[Probe]) -> s
     return f"the gradient in {name} is wrong in {extent}: {pattern}; at {where} {_both_values(worst)}"
 
 
-def _both_values(probe: Probe) -> str:
-    return f"it is {probe.claimed:z.8g} and should be {probe.measured:z.8g}"
+def _both_values(result: Comparison) -> str:
+    return f"it is {result.claimed:z.8g} and should be {result.measured:z.8g}"
 
 
-def _pattern(name: str, point: Named, gradient: Array, wrong: list[Probe]) -> str:
-    entries = [probe.entries[0] for probe in wrong]
+def _pattern(name: str, point: Arrays, gradient: Array, wrong: list[Comparison]) -> str:
+    entries = [result.entries[0] for result in wrong]
     x = point[name].flat[entries]
     claimed, measured, uncertainty = np.array([(p.claimed, p.measured, p.uncertainty) for p in wrong]).T
     missing = measured - claimed
@@ -82,7 +82,7 @@ def _rearrangements(gradient: Array) -> Iterator[tuple[str, Array]]:
         yield "reversed", gradient[..., ::-1]
 
 
-def _count_hint(scale: float, point: Named) -> str:
+def _count_hint(scale: float, point: Arrays) -> str:
     for count in {count for x in point.values() for count in (*x.shape, x.size) if count > 1}:
         if np.isclose(scale, 1 / count, rtol=1e-4, atol=0):
             return f" (a lost 1/{count}?)"

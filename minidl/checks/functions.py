@@ -1,4 +1,4 @@
-"""Checks for plain array code, which need know nothing of minidl."""
+"""Checks for plain array code, which does not have to use minidl."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from minidl.backends import Backend, get_backend
+from minidl.checks.calls import Arrays, CheckFailure, Function, require_shape, to_host
 from minidl.checks.report import CheckReport
-from minidl.checks.subject import Fault, Named, Subject, require_shape, to_host
 from minidl.checks.verify import TOLERANCE, as_float64, verify
 from minidl.interfaces import Array
 
@@ -30,27 +30,27 @@ def check_gradient(
 
     `x` is an array of any shape, or a dict of arrays; `grad` returns the same kind of thing. Both functions
     get float64 arrays of `backend`. An entry is wrong if its relative error exceeds `tolerance` and cannot be
-    put down to the differences themselves.
+    explained by the error of the finite differences.
     """
     device = get_backend(backend)
     is_dict = isinstance(x, Mapping)
 
-    def forward(arrays: Named) -> tuple[Array, Any]:
+    def forward(arrays: Arrays) -> tuple[Array, Any]:
         argument = arrays if is_dict else arrays["x"]
         value = to_host(device, fun(argument))
         if value.size != 1:
-            raise Fault(f"fun returned shape {value.shape}, not one number: see check_jacobian for that")
+            raise CheckFailure(f"fun returned shape {value.shape}, not one number: see check_jacobian")
         return value.reshape(()), argument
 
-    def backward(_: Array, argument: Any) -> Named:
+    def backward(_: Array, argument: Any) -> Arrays:
         gradient = grad(argument)
         if is_dict and not isinstance(gradient, Mapping):
-            raise Fault("grad should return a dict, since x is one")
+            raise CheckFailure("grad should return a dict, since x is one")
         return dict(gradient) if is_dict else {"x": gradient}
 
     point = {name: to_host(device, each) for name, each in (x if is_dict else {"x": x}).items()}
-    subject = Subject(forward, backward, device, names=("fun", "grad"))
-    return verify(_name(grad, "grad"), subject, point, seed, tolerance, dout=np.ones(()))
+    function = Function(forward, backward, device, ("fun", "grad"))
+    return verify(_name(grad, "grad"), function, point, seed, tolerance, dout=np.ones(()))
 
 
 def check_jacobian(
@@ -68,14 +68,16 @@ def check_jacobian(
     """
     device = get_backend(backend)
 
-    def backward(dout: Array, x: Array) -> Named:
+    def backward(dout: Array, x: Array) -> Arrays:
         jacobian, weights = to_host(device, jac(x)), device.to_host(dout)
         require_shape(jacobian, weights.shape + x.shape, "the Jacobian")
         mixture = np.tensordot(weights, jacobian, weights.ndim)
         return {"x": mixture.astype(np.result_type(jacobian, np.float32))}  # only as precise as the Jacobian
 
-    subject = Subject(lambda arrays: (fun(arrays["x"]), arrays["x"]), backward, device, names=("fun", "jac"))
-    return verify(_name(jac, "jac"), subject, {"x": to_host(device, x)}, seed, tolerance)
+    function = Function(
+        lambda arrays: (fun(arrays["x"]), arrays["x"]), backward, device, names=("fun", "jac")
+    )
+    return verify(_name(jac, "jac"), function, {"x": to_host(device, x)}, seed, tolerance)
 
 
 def check_backward(
@@ -99,35 +101,35 @@ def check_backward(
     if not point:
         raise TypeError("check_backward needs a floating-point array among the arguments of forward")
 
-    def run_forward(given: Named) -> tuple[Array, Any]:
+    def run_forward(given: Arrays) -> tuple[Array, Any]:
         result = forward(*(given[name] if name in given else _fresh(a) for name, a in arguments.items()))
         if not (isinstance(result, tuple) and len(result) == 2):
-            raise Fault("forward should return a pair: out, cache")
+            raise CheckFailure("forward should return a pair: out, cache")
         return result
 
-    def run_backward(dout: Array, cache: Any) -> Named:
+    def run_backward(dout: Array, cache: Any) -> Arrays:
         return _by_name(backward(dout, cache), list(arguments), list(point))
 
     constants = {name: a for name, a in arrays.items() if name not in point}
-    subject = Subject(run_forward, run_backward, device, constants=constants)
+    function = Function(run_forward, run_backward, device, constants=constants)
     if numbers := {name: np.array(a) for name, a in arguments.items() if isinstance(a, float | np.floating)}:
-        with contextlib.suppress(Fault):  # the check proper will meet it again
+        with contextlib.suppress(CheckFailure):  # the check proper will meet it again
             trial = {name: as_float64(name, a) for name, a in point.items()}
-            returned = subject.returned_gradients(trial, np.ones(subject.output(trial).shape))
+            returned = function.returned_gradients(trial, np.ones(function.output(trial).shape))
             point |= {name: a for name, a in numbers.items() if name in returned}
-    return verify(_name(backward, "backward"), subject, point, seed, tolerance)
+    return verify(_name(backward, "backward"), function, point, seed, tolerance)
 
 
-def _by_name(result: Any, arguments: list[str], variables: list[str]) -> Named:
+def _by_name(result: Any, arguments: list[str], variables: list[str]) -> Arrays:
     """Match what backward returned to all the arguments or, failing that, to those that vary."""
     if isinstance(result, Mapping):
-        raise Fault("backward should return an array or a tuple of arrays, not a dict")
+        raise CheckFailure("backward should return an array or a tuple of arrays, not a dict")
     results = list(result) if isinstance(result, tuple | list) else [result]
     if len(results) == len(arguments):
         return {name: each for name, each in zip(arguments, results) if each is not None}
     gradients = [each for each in results if each is not None]
     if len(gradients) != len(variables):
-        raise Fault(
+        raise CheckFailure(
             f"backward should return a gradient for each of {', '.join(variables)}, and returned "
             f"{len(gradients)}. If one of these is a constant, bind it with a lambda"
         )

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minidl.backends import Backend
-from minidl.checks.probes import norm
+from minidl.checks.comparison import norm
 from minidl.checks.report import CheckReport
 from minidl.curvature.jacobian import Jacobian
 from minidl.interfaces import Array

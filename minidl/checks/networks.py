@@ -1,6 +1,6 @@
-"""Checks for minidl's own kinds of thing: layers, losses and models.
+"""Checks for minidl's layers, losses and models.
 
-Differences vouch for the gradient. The other derivatives must then agree with it: see `identities`.
+Finite differences check the gradient. The other derivatives must then agree with it: see `identities`.
 """
 
 from __future__ import annotations
@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from minidl.backends import Backend, get_backend
+from minidl.checks.calls import Arrays, Function, require_shape, to_host
 from minidl.checks.identities import layer_identities, model_identities, residual_identity
 from minidl.checks.report import CheckReport
-from minidl.checks.subject import Named, Subject, require_shape, to_host
 from minidl.checks.verify import TOLERANCE, verify
 from minidl.interfaces import Array
 from minidl.layers import Layer
@@ -51,20 +51,20 @@ def check_layer(
     }
     (stage,) = device.stages([(layer, weights)])
 
-    def forward(arrays: Named) -> tuple[Array, Any]:
+    def forward(arrays: Arrays) -> tuple[Array, Any]:
         w = _join(device, arrays, weights)
         y, cache = stage.forward(w, arrays["x"])
         return y, (w, cache)
 
-    def backward(dy: Array, saved: Any) -> Named:
+    def backward(dy: Array, saved: Any) -> Arrays:
         w, cache = saved
         dw = device.xp.empty_like(w)
         dx = stage.backward(w, cache, dy, dw, first=False)
         return {"x": dx} | split(dw, {name: a.shape for name, a in weights.items()})
 
-    report = verify(_title(layer), Subject(forward, backward, device), {"x": x} | weights, seed, tolerance)
+    report = verify(_title(layer), Function(forward, backward, device), {"x": x} | weights, seed, tolerance)
     if report.ok:
-        w = device.asarray(np.concatenate([np.empty(0), *(a.ravel() for a in weights.values())]))
+        w = _join(device, {name: device.asarray(a) for name, a in weights.items()}, weights)
         for identity in layer_identities(device, layer, stage, w, device.asarray(x), rng):
             identity.record(report, tolerance)
     return report
@@ -80,25 +80,25 @@ def check_loss(
         raise ValueError(f"z must have shape (samples, outputs), not {z.shape}")
     targets = {"y": loss.targets(to_host(device, y), z.shape)}
 
-    def losses(arrays: Named) -> tuple[Array, Named]:
+    def losses(arrays: Arrays) -> tuple[Array, Arrays]:
         values = loss.losses(xp, arrays["z"], arrays["y"])
         require_shape(values, z.shape[:1], "the result of losses")
         return values, arrays
 
-    def gradients(arrays: Named) -> tuple[Array, Named]:
+    def gradients(arrays: Arrays) -> tuple[Array, Arrays]:
         values = loss.gradients(xp, arrays["z"], arrays["y"])
         require_shape(values, z.shape, "the result of gradients")
         return values, arrays
 
-    def first_derivative(dout: Array, arrays: Named) -> Named:
+    def first_derivative(dout: Array, arrays: Arrays) -> Arrays:
         return {"z": dout[:, None] * gradients(arrays)[0]}
 
-    def second_derivative(dout: Array, arrays: Named) -> Named:
+    def second_derivative(dout: Array, arrays: Arrays) -> Arrays:
         S, _ = loss.residuals(xp, arrays["z"], arrays["y"])
         return {"z": xp.einsum("nri,nrj,nj->ni", S, S, dout)}
 
-    subject = Subject(losses, first_derivative, device, ("losses", "gradients"), targets)
-    report = verify(_title(loss), subject, {"z": z}, seed, tolerance)
+    function = Function(losses, first_derivative, device, ("losses", "gradients"), targets)
+    report = verify(_title(loss), function, {"z": z}, seed, tolerance)
     if not report.ok:
         return report
     arrays = {"z": device.asarray(z, float), "y": device.asarray(targets["y"])}
@@ -108,8 +108,8 @@ def check_loss(
         report.notes.append(str(refusal))
         return report
     residual_identity(device, S, r, gradients(arrays)[0]).record(report, tolerance)
-    subject = Subject(gradients, second_derivative, device, ("gradients", "residuals"), targets)
-    curvature = verify("", subject, {"z": z}, seed, tolerance)
+    function = Function(gradients, second_derivative, device, ("gradients", "residuals"), targets)
+    curvature = verify("", function, {"z": z}, seed, tolerance)
     report.errors["SᵀS"] = curvature.max_error
     report.faults += [f"residuals: SᵀS is not the derivative of gradients: {f}" for f in curvature.faults]
     return report
@@ -132,22 +132,22 @@ def check_model(
     model = model.to(dtype="float64")
     objective, device, weights = Objective(model, loss, x, y, l2), model.backend, model.state_dict()
 
-    def forward(arrays: Named) -> tuple[Array, Array]:
+    def forward(arrays: Arrays) -> tuple[Array, Array]:
         w = _join(device, arrays, weights)
         return objective.value(w), w
 
-    def backward(_: Array, w: Array) -> Named:
+    def backward(_: Array, w: Array) -> Arrays:
         return model.unflatten(objective.value_and_grad(w)[1])
 
     title = f"model of {model.params.size:,} parameters with {_title(loss)}"
-    report = verify(title, Subject(forward, backward, device), weights, seed, tolerance, dout=np.ones(()))
+    report = verify(title, Function(forward, backward, device), weights, seed, tolerance, dout=np.ones(()))
     if report.ok:
         for identity in model_identities(objective, np.random.default_rng(seed)):
             identity.record(report, tolerance)
     return report
 
 
-def _join(backend: Backend, arrays: Named, weights: Named) -> Array:
+def _join(backend: Backend, arrays: Arrays, weights: Arrays) -> Array:
     """The weights among `arrays` as one flat vector. They become views of it, so that mutation shows."""
     xp = backend.xp
     w = xp.concatenate([xp.empty(0), *(arrays[name].ravel() for name in weights)])

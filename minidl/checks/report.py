@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 class CheckReport:
     """What a check found. It is true if all is well, so `assert check_gradient(...)` is a whole test."""
 
-    subject: str
+    title: str
     errors: dict[str, float] = field(default_factory=dict)
     """The largest relative error in each array or identity that was checked."""
     faults: list[str] = field(default_factory=list)
@@ -34,7 +34,7 @@ class CheckReport:
         return self.ok
 
     def __str__(self) -> str:
-        headline = f"{self.subject}: {'ok' if self.ok else 'FAILED'}"
+        headline = f"{self.title}: {'ok' if self.ok else 'FAILED'}"
         if self.errors:
             headline += f", largest relative error {self.max_error:.1e}"
         lines = [headline, *self.faults, *(f"note: {note}" for note in self.notes)]

@@ -5,8 +5,8 @@
     b(h) = (φ(h) + φ(−h)) / h                    right slope minus left slope: O(h) where φ is smooth
     j(h) = (r b(h) − b(rh)) / (r − 1)            what is left of b as h → 0: the jump at a kink
 
-The steps form a ladder, h = rᵏ. On its low rungs rounding errors of size σ/h spoil s, and on its high
-rungs curvature does. How far s moves from one rung to the next is its error bar.
+The step at level k is h = rᵏ. Rounding errors of size σ/h spoil s at short steps, and curvature spoils it at
+long ones. The change in s from one level to the next is its error bar.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ import numpy as np
 EPS, EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
 
 RATIO = 4.3
-"""r. With a power of two, neighbouring rungs would round alike and seem to agree."""
+"""r. With a power of two, neighbouring levels would round alike and seem to agree."""
 
 
-def rung_of(step: float) -> int:
+def level_of(step: float) -> int:
     return round(math.log(step, RATIO))
 
 
@@ -32,60 +32,58 @@ def rung_of(step: float) -> int:
 class Slope:
     value: float
     uncertainty: float
-    rung: int
+    level: int
     jump: float = 0.0
     """Right slope minus left slope at a kink, and 0 where φ is smooth."""
 
 
-class Line:
-    """φ, which is NaN outside the domain of f. Rounding blurs its values by `noise`, and t by `grain`."""
+class Differences:
+    """φ is NaN outside the domain of f. `noise` is the rounding error in φ, and `step_rounding` in t."""
 
-    def __init__(self, phi: Callable[[float], float], noise: float = 0.0, grain: float = EPS) -> None:
+    def __init__(self, phi: Callable[[float], float], noise: float = 0.0, step_rounding: float = EPS) -> None:
         self.phi = cache(phi)
-        self.noise, self.grain = noise, grain
+        self.noise, self.step_rounding = noise, step_rounding
 
-    def central(self, rung: int) -> float:
-        h = RATIO**rung
+    def central(self, level: int) -> float:
+        h = RATIO**level
         return (self.phi(h) - self.phi(-h)) / (2 * h)
 
-    def slope(self, rung: int) -> float:
+    def slope(self, level: int) -> float:
         r, c = RATIO, self.central
-        return (r**2 * c(rung) - c(rung + 1)) / (r**2 - 1)
+        return (r**2 * c(level) - c(level + 1)) / (r**2 - 1)
 
-    def jump(self, rung: int) -> float:
-        def b(h: float) -> float:
-            return (self.phi(h) + self.phi(-h)) / h
-
+    def jump(self, level: int) -> float:
         r = RATIO
-        return (r * b(r**rung) - b(r ** (rung + 1))) / (r - 1)
+        b, next_b = ((self.phi(h) + self.phi(-h)) / h for h in (r**level, r ** (level + 1)))
+        return (r * b - next_b) / (r - 1)
 
-    def rounding(self, rung: int) -> float:
-        """The error that rounding can put into the slope on this rung."""
-        h = RATIO**rung
+    def rounding(self, level: int) -> float:
+        """The error that rounding can put into the slope on this level."""
+        h = RATIO**level
         rise = abs(self.phi(h)) + abs(self.phi(-h))
-        return 2 * (self.noise + rise * (EPS + self.grain / h)) / h
+        return 2 * (self.noise + rise * (EPS + self.step_rounding / h)) / h
 
-    def estimates(self, rungs: Iterable[int]) -> list[Slope]:
-        """One estimate for each of these rungs on which φ is finite."""
+    def estimates(self, levels: Iterable[int]) -> list[Slope]:
+        """One estimate for each of these levels on which φ is finite."""
         found = []
-        for k in rungs:
+        for k in levels:
             below, here, above = self.slope(k - 1), self.slope(k), self.slope(k + 1)
             if math.isfinite(below + here + above):
                 uncertainty = max(abs(here - below), abs(here - above) / RATIO, self.rounding(k))
                 found.append(Slope(here, uncertainty, k, self.jump(k) if self._has_kink(k) else 0.0))
         return found
 
-    def _has_kink(self, rung: int) -> bool:
-        """Does the jump stand above rounding, and refuse to shrink with the step?"""
-        jump = abs(self.jump(rung))
-        below = abs(self.jump(rung - 1)) - 2 * self.rounding(rung - 1)
-        return jump > 5 * self.rounding(rung) and below > jump / 2
+    def _has_kink(self, level: int) -> bool:
+        """Is the jump larger than rounding errors, and just as large at a shorter step?"""
+        jump = abs(self.jump(level))
+        below = abs(self.jump(level - 1)) - 2 * self.rounding(level - 1)
+        return jump > 5 * self.rounding(level) and below > jump / 2
 
 
-def sharpest(estimates: list[Slope]) -> Slope:
+def most_accurate(estimates: list[Slope]) -> Slope:
     """The estimate with the smallest error bar, among those that no smaller step contradicts (Lepski's rule).
 
-    The smallest bar alone would mislead: from far away, tanh(1000x) and sin(1000x) look reliably flat.
+    The smallest bar alone would mislead: at long steps, tanh(1000x) and sin(1000x) seem to have slope 0.
     """
     trusted = []
     low, high = -math.inf, math.inf

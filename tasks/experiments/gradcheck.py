@@ -6,12 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 import minidl as dl
-from minidl.checks.slopes import RATIO, Line, rung_of
+from minidl.checks.slopes import RATIO, Differences, level_of
 from minidl.interfaces import Array, Shape
 from minidl.tasks import networks
 from minidl.tasks.reports import style
@@ -44,7 +41,7 @@ def gradcheck(
     seed: int = 0,
     plot: Path | None = None,
 ) -> bool:
-    """Do a model's layers, and the whole, all pass? With no model, check all our layers and losses."""
+    """Check each layer of a model and then the whole model; by default, every built-in layer and loss."""
     layers, shape = _find(model, input_shape)
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((SAMPLES, *shape))
@@ -57,9 +54,10 @@ def gradcheck(
     if network.params.size and all(reports):  # a faulty layer would only be found again, less clearly
         y = rng.standard_normal(network(x).shape)
         reports.append(dl.check_model(network, dl.MSE(), x, y, seed=seed))
-    _print(reports, backend)
+    print(f"on {backend}, in float64", *reports, sep="\n")
+    print(f"{sum(map(bool, reports))} of {len(reports)} checks passed")
     if plot is not None:
-        if model is None:  # a smooth network, whose errors follow their laws with no kink in the way
+        if model is None:  # a smooth network, so that no kink disturbs the slopes of the curves
             network, x = dl.Sequential(networks.layers("sinc"), seed, "float64", backend), x[:, 0, 0, :1]
         _plot_errors(network, x, rng, plot)
         print(f"wrote {plot}")
@@ -83,26 +81,16 @@ def _find(model: str | None, input_shape: Shape | None) -> tuple[Sequence[dl.Lay
 
 
 def _layer_reports(layers: Sequence[dl.Layer], x: Array, backend: str, seed: int) -> Iterator[dl.CheckReport]:
-    """Each layer meets the input that the layers before it produce."""
+    """Each layer is checked on the input that the layers before it produce."""
     rng = np.random.default_rng(seed)
     for i, layer in enumerate(layers):
         try:
             report = dl.check_layer(layer, x, backend=backend, seed=seed)
         except ValueError as error:
             raise ValueError(f"layer {i} ({type(layer).__name__}): {error}") from error
-        report.subject = f"{i}: {type(layer).__name__}"
+        report.title = f"{i}: {type(layer).__name__}"
         yield report
         x = layer.forward(np, layer.init(rng), x)[0]
-
-
-def _print(reports: Sequence[dl.CheckReport], backend: str) -> None:
-    table = Table(f"on {backend}, in float64", "relative error", "", box=None)
-    for report in reports:
-        verdict = Text("ok", "green") if report.ok else Text("FAILED", "bold red")
-        table.add_row(Text(report.subject), f"{report.max_error:.1e}", verdict)
-    Console().print(table)
-    failed = [report for report in reports if not report.ok]
-    print("", *failed, f"{len(reports) - len(failed)} of {len(reports)} checks passed", sep="\n")
 
 
 def step_errors(network: dl.Sequential, x: Array, rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
@@ -114,18 +102,19 @@ def step_errors(network: dl.Sequential, x: Array, rng: np.random.Generator) -> t
     double, single = (dl.Objective(network.to(dtype=t), dl.MSE(), x, y) for t in ("float64", "float32"))
     slope = network.backend.to_host(double.value_and_grad(w)[1]) @ d
 
-    line = Line(lambda t: float(double.value(w + t * d)))
-    coarse = Line(lambda t: float(single.value(w + t * d)))
-    rungs = range(rung_of(1e-13), 1)
-    central = np.array([line.central(k) for k in rungs])
+    line = Differences(lambda t: float(double.value(w + t * d)))
+    coarse = Differences(lambda t: float(single.value(w + t * d)))
+    levels = range(level_of(1e-13), 1)
+    central = np.array([line.central(k) for k in levels])
+    one_sided = np.array([(line.phi(RATIO**k) - line.phi(0.0)) / RATIO**k for k in levels])
     estimates = {
-        "one-sided: error ∝ h": np.array([(line.phi(RATIO**k) - line.phi(0.0)) / RATIO**k for k in rungs]),
+        "one-sided: error ∝ h": one_sided,
         "central: error ∝ h²": central,
-        "extrapolated, as in the checks: error ∝ h⁴": np.array([line.slope(k) for k in rungs]),
-        "central, in float32": np.array([coarse.central(k) for k in rungs]),
+        "extrapolated, as in the checks: error ∝ h⁴": np.array([line.slope(k) for k in levels]),
+        "central, in float32": np.array([coarse.central(k) for k in levels]),
         "central, if the gradient were 0.1% off": central / 1.001,
     }
-    return RATIO ** np.array(rungs), {name: np.abs(each / slope - 1) for name, each in estimates.items()}
+    return RATIO ** np.array(levels), {name: np.abs(each / slope - 1) for name, each in estimates.items()}
 
 
 def _plot_errors(network: dl.Sequential, x: Array, rng: np.random.Generator, path: Path) -> None:
@@ -140,7 +129,7 @@ def _plot_errors(network: dl.Sequential, x: Array, rng: np.random.Generator, pat
         for (name, error), (colour, dashes) in zip(errors.items(), looks):
             axes.loglog(steps, error, color=colour, linestyle=dashes, marker=".", label=name)
         axes.set_title("Rounding spoils short steps; curvature and kinks spoil long ones")
-        axes.set(xlabel="step h", ylabel="relative distance from the backpropagated slope")
+        axes.set(xlabel="step h", ylabel="relative difference from backpropagation")
         figure.legend(loc="outside lower center", ncols=2)
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path)

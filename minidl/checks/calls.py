@@ -1,4 +1,4 @@
-"""Call the code under test on fresh float64 copies, and notice when it breaks the rules of the game."""
+"""Call the user's code on float64 copies, and detect mutated inputs, randomness, NaNs and wrong shapes."""
 
 from __future__ import annotations
 
@@ -12,33 +12,33 @@ from minidl.backends import Backend
 from minidl.checks.slopes import EPS, EPS32
 from minidl.interfaces import Array, Shape
 
-Named: TypeAlias = dict[str, Array]
+Arrays: TypeAlias = dict[str, Array]
 
 REPEATS = 8
 """Calls that must agree. Unseeded dropout of a few numbers often repeats a mask once, but not this often."""
 
 
-class Fault(Exception):
+class CheckFailure(Exception):
     """A fault that makes it pointless to compare derivatives."""
 
 
 @dataclass
-class Subject:
-    """A function of named arrays, with its derivative in reverse mode. Its methods speak host arrays."""
+class Function:
+    """A function of named arrays, with its derivative in reverse mode. Its methods use NumPy arrays."""
 
-    forward: Callable[[Named], tuple[Array, Any]]
+    forward: Callable[[Arrays], tuple[Array, Any]]
     """arrays ↦ (out, cache)"""
-    backward: Callable[[Array, Any], Named]
+    backward: Callable[[Array, Any], Arrays]
     """(dout, cache) ↦ the gradients of ⟨dout, out⟩"""
     backend: Backend
     names: tuple[str, str] = ("forward", "backward")
-    constants: Named = field(default_factory=dict)
+    constants: Arrays = field(default_factory=dict)
     """Arrays that `forward` is given too, and that have no gradient."""
 
-    def output(self, point: Named) -> Array:
+    def output(self, point: Arrays) -> Array:
         return self._to_host(self.forward(self._copies(point))[0])
 
-    def checked_output(self, point: Named) -> Array:
+    def checked_output(self, point: Arrays) -> Array:
         """The output, once it has proved finite and repeatable, and has left the inputs alone."""
         name = self.names[0]
         arrays = self._copies(point)
@@ -49,7 +49,7 @@ class Subject:
             _require_same(name, out, self.output(point))
         return out
 
-    def checked_gradients(self, point: Named, dout: Array) -> Named:
+    def checked_gradients(self, point: Arrays, dout: Array) -> Arrays:
         """The gradients, once they have proved finite, repeatable and of the right shapes."""
         gradients, again = self.gradients(point, dout), self.gradients(point, dout)
         for name, x in point.items():
@@ -58,13 +58,13 @@ class Subject:
             _require_same(self.names[1], gradients[name], again[name])
         return gradients
 
-    def gradients(self, point: Named, dout: Array) -> Named:
+    def gradients(self, point: Arrays, dout: Array) -> Arrays:
         returned = self.returned_gradients(point, dout)
         if absent := [name for name in point if returned.get(name) is None]:
-            raise Fault(f"{self.names[1]} returned no gradient for {', '.join(absent)}")
+            raise CheckFailure(f"{self.names[1]} returned no gradient for {', '.join(absent)}")
         return {name: self._to_host(returned[name]) for name in point}
 
-    def returned_gradients(self, point: Named, dout: Array) -> Named:
+    def returned_gradients(self, point: Arrays, dout: Array) -> Arrays:
         """Whatever backward returns, if it runs and leaves its inputs alone."""
         name = self.names[1]
         arrays, upstream = self._copies(point), self.backend.asarray(dout.copy())
@@ -72,21 +72,21 @@ class Subject:
         try:
             gradients = self.backward(upstream, cache)
         except (ValueError, IndexError) as error:  # NumPy's words for shapes that do not fit
-            raise Fault(f"{name} raised {type(error).__name__}: {error}") from error
+            raise CheckFailure(f"{name} raised {type(error).__name__}: {error}") from error
         self._require_unchanged(name, arrays | {"dout": upstream}, self.constants | point | {"dout": dout})
         return gradients
 
-    def _copies(self, point: Named) -> Named:
+    def _copies(self, point: Arrays) -> Arrays:
         return {name: self.backend.asarray(x.copy()) for name, x in (self.constants | point).items()}
 
     def _to_host(self, a: Array) -> Array:
         """A copy, since the code under test may reuse its buffer."""
         return np.array(to_host(self.backend, a), order="C")
 
-    def _require_unchanged(self, function: str, arrays: Named, originals: Named) -> None:
+    def _require_unchanged(self, function: str, arrays: Arrays, originals: Arrays) -> None:
         for name, original in originals.items():
             if not np.array_equal(self.backend.to_host(arrays[name]), original):
-                raise Fault(f"{function} mutated its input {name}: work on a copy, not in place")
+                raise CheckFailure(f"{function} mutated its input {name}: work on a copy, not in place")
 
 
 def to_host(backend: Backend, a: Any) -> Array:
@@ -103,21 +103,21 @@ def epsilon(*arrays: Array) -> float:
 def require_shape(a: Array, shape: Shape, what: str) -> None:
     if a.shape != shape:
         hint = ": is it transposed?" if a.shape == shape[::-1] else ""
-        raise Fault(f"{what} has shape {a.shape}, and should have shape {shape}{hint}")
+        raise CheckFailure(f"{what} has shape {a.shape}, and should have shape {shape}{hint}")
 
 
 def _require_finite(a: Array, what: str) -> None:
     if a.dtype.kind not in "fiub":
-        raise Fault(f"{what} is not an array of real numbers")
+        raise CheckFailure(f"{what} is not an array of real numbers")
     if not np.isfinite(a).all():
-        raise Fault(f"{what} is not finite: it holds {a[~np.isfinite(a)][0]}")
+        raise CheckFailure(f"{what} is not finite: it holds {a[~np.isfinite(a)][0]}")
 
 
 def _require_same(function: str, first: Array, second: Array) -> None:
-    """Not bit for bit: threads may add their shares up in any order."""
+    """Not bit for bit: threads may add partial sums in any order."""
     slack = 1000 * epsilon(first) * np.abs(first).max(initial=0)
     if first.shape != second.shape or not np.allclose(first, second, rtol=0, atol=slack):
-        raise Fault(
+        raise CheckFailure(
             f"{function} is not deterministic: the same inputs gave different results. "
             "If it draws random numbers, seed them inside it"
         )
