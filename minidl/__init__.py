@@ -14,7 +14,8 @@ from minidl.layers import AvgPool2d, Conv2d, Dense, Flatten, Layer, MaxPool2d, R
 from minidl.losses import MSE, CrossEntropy, Hinge, Loss
 from minidl.model import Sequential, load
 from minidl.objective import Objective
-from minidl.training import History, descend, fit
+from minidl.status import History
+from minidl.training import descend, fit
 
 __all__ = [
     "BACKENDS",

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from array import array
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,30 +14,14 @@ from minidl.interfaces import Scalar, Step, Stepper
 from minidl.losses import Loss
 from minidl.model import Sequential
 from minidl.objective import Objective
+from minidl.status import History, compared, moved, near_minimum, trouble
 from minidl.validation import require_whole
 
 DEVICE_LOG_INTERVAL = 100
 """Steps between two readings of the losses on a GPU, where each reading is a wait."""
 
 
-@dataclass
-class History:
-    """What happened in a run so far."""
-
-    status: str = "running"
-    """In the end: "finished", "converged", "stopped" (by the callback) or "diverged"."""
-    step: int = 0
-    total_steps: int = 0
-    steps_per_epoch: int = 1
-    loss: array[float] = field(default_factory=lambda: array("d"), repr=False)
-    """The batch's loss at the start of each step."""
-    seconds: array[float] = field(default_factory=lambda: array("d"), repr=False)
-    """Training time at the end of each step, without compiling, validation and the callback."""
-    validation_loss: list[float] = field(default_factory=list)
-    """One entry an epoch, as for the accuracy."""
-    validation_accuracy: list[float | None] = field(default_factory=list)
-    last: Step | None = None
-
+ONE_MODEL = "this {} has state from another model or function: make a new optimizer for each"
 
 Callback = Callable[[History], bool | None]
 
@@ -63,7 +46,7 @@ def fit(
 
     `batch_size=None` is full batch. `validation=(x, y)` is evaluated after each epoch. `callback(history)`
     runs after each step, and stops the run by returning True. With `tol`, the run has converged once a whole
-    epoch moves the weights by at most `tol` times their length.
+    epoch moves the weights by at most `tol` times their length, and a minimum is that near.
     """
     objective = Objective(model, loss, x, y, l2)
     held_out = None if validation is None else Objective(model, loss, *validation)
@@ -95,53 +78,68 @@ def descend(
 ) -> History:
     """`fit`, for an objective that is already made. Given a `history`, it goes on from there."""
     require_whole(1, epochs=epochs, steps=steps, batch_size=batch_size)
-    if isinstance(optimizer, type) or not hasattr(optimizer, "step"):
-        raise TypeError(f"optimizer must be an object with a step method, such as Adam(), not {optimizer!r}")
-    batch_size = batch_size or len(objective)
+    if tol is not None and not 0 <= tol < math.inf:
+        raise ValueError(f"tol must be a finite number ≥ 0, not {tol!r}")
+    backend, w, batch_size = objective.backend, objective.model.params, batch_size or len(objective)
     history = history or History()
-    history.steps_per_epoch = math.ceil(len(objective) / batch_size)
-    history.total_steps = steps or epochs * history.steps_per_epoch
-    history.status = "running"
-    if hasattr(optimizer, "prepare"):
-        optimizer.prepare(history.total_steps, history.steps_per_epoch)
 
-    backend, w = objective.backend, objective.model.params
-    w_before_epoch = w.copy()
-    log = Log(objective, history)
     with backend.training(), np.errstate(all="ignore"):  # an overflow shows as the status "diverged"
-        for batch in batches(objective, batch_size, seed, history.step, history.total_steps):
-            history.last = optimizer.step(batch, w)
+        if history.step == 0:
+            history.steps_per_epoch = math.ceil(len(objective) / batch_size)
+            history.total_steps = steps or epochs * history.steps_per_epoch
+            history.first_loss = compared(objective).evaluate(w)[0]
+            begin_run(optimizer, objective.model, history.total_steps, history.steps_per_epoch)
+        w_at_last_move, w_before_epoch = w.copy(), w.copy()
+        recorder, stream = Recorder(objective, history), batches(objective, batch_size, seed, history.step)
+
+        while history.status == "running" and history.step < history.total_steps:
+            history.last = optimizer.step(next(stream), w)
             history.step += 1
             epoch_ended = history.step % history.steps_per_epoch == 0
             pause = epoch_ended or history.step == history.total_steps
-            log.record(history.last, pause)
+            recorder.record(history.last, pause)
             if history.status == "diverged":
                 break
+            if pause and moved(backend, w_at_last_move, w):
+                w_at_last_move, history.last_move = w.copy(), history.step
             if validation is not None and pause:
                 loss, accuracy = validation.evaluate(w)
                 history.validation_loss.append(loss)
                 history.validation_accuracy.append(accuracy)
             if tol is not None and epoch_ended:
-                if backend.xp.linalg.norm(w - w_before_epoch) <= tol * backend.xp.linalg.norm(w):
+                if not moved(backend, w_before_epoch, w, tol) and near_minimum(objective, w, tol):
                     history.status = "converged"
                 w_before_epoch = w.copy()
             if callback is not None and callback(history) and history.status == "running":
                 history.status = "stopped"
-            if history.status != "running":
-                break
-            log.restart_clock()
-    log.read()
-    if not backend.all_finite(w):
-        history.status = "diverged"
-    elif history.status == "running":
-        history.status = "finished"
+            recorder.restart_clock()
+
+        recorder.read()
+        if moved(backend, w_at_last_move, w):
+            history.last_move = history.step
+        ending = "finished" if history.status == "running" else history.status
+        history.status, history.message = trouble(objective, w, history) or (ending, "")
     return history
 
 
-def batches(objective: Objective, size: int, seed: int, start: int, stop: int) -> Iterator[Objective]:
+def begin_run(optimizer: Stepper, model: object, total_steps: int, steps_per_epoch: int) -> None:
+    """Tell an optimizer that a run begins, and on which model. If that is another one, its state must go."""
+    if isinstance(optimizer, type) or not hasattr(optimizer, "step"):
+        raise TypeError(f"optimizer must be an object with a step method, such as Adam(), not {optimizer!r}")
+    attributes = getattr(optimizer, "__dict__", {})
+    if attributes.get("_trained_model", model) is not model and len(attributes) > 1:
+        if not hasattr(optimizer, "reset"):
+            raise ValueError(ONE_MODEL.format(type(optimizer).__name__))
+        optimizer.reset()
+    attributes["_trained_model"] = model
+    if hasattr(optimizer, "prepare"):
+        optimizer.prepare(total_steps, steps_per_epoch)
+
+
+def batches(objective: Objective, size: int, seed: int, start: int) -> Iterator[Objective]:
     """The batch for each step. Each epoch's order depends on the seed and the epoch alone."""
     per_epoch = math.ceil(len(objective) / size)
-    for step in range(start, stop):
+    for step in count(start):
         if per_epoch == 1:
             yield objective
             continue
@@ -153,7 +151,7 @@ def batches(objective: Objective, size: int, seed: int, start: int, stop: int) -
         yield objective.batch(order[i * size : (i + 1) * size])
 
 
-class Log:
+class Recorder:
     """Writes losses and training time into a history, without making a GPU wait at every step."""
 
     def __init__(self, objective: Objective, history: History) -> None:
@@ -169,6 +167,8 @@ class Log:
         self.started = self.now()
 
     def record(self, step: Step, pause: bool) -> None:
+        if not isinstance(step, Step):
+            raise TypeError(f"an optimizer's step must return optim.Step(f, ...), not {step!r}")
         self.unread.append(step.loss)
         if pause or not self.backend.asynchronous or len(self.unread) == DEVICE_LOG_INTERVAL:
             self.read()

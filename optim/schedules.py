@@ -8,7 +8,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from minidl.optim.settings import count, within
+from minidl.optim.settings import within
+from minidl.validation import require_whole
 
 Unit: TypeAlias = Literal["epoch", "step"]
 
@@ -26,6 +27,11 @@ class Schedule(ABC):
         for name, value in vars(self).items():
             if isinstance(value, int | float):
                 within(name, value, 0)
+
+    @property
+    def spans_run(self) -> bool:
+        """Whether the schedule is stretched over each run. If not, it goes on counting from run to run."""
+        return False
 
     @abstractmethod
     def __call__(self, n: int, run: int | None = None) -> float:
@@ -82,7 +88,7 @@ class StepDecay(Schedule):
     def __post_init__(self) -> None:
         super().__post_init__()
         within("factor", self.factor, 0, 1)
-        count("every", self.every)
+        require_whole(1, every=self.every)
 
     def __call__(self, n: int, run: int | None = None) -> float:
         return self.lr * self.factor ** (n // self.every)
@@ -95,6 +101,10 @@ class Anneal(Schedule):
     length: int | None = None
     end: float = 0.0
     unit: Unit = field(default="step", kw_only=True)
+
+    @property
+    def spans_run(self) -> bool:
+        return self.length is None
 
     def progress(self, n: int, run: int | None) -> float:
         """u = n / length, and 1 past the end."""
@@ -131,6 +141,10 @@ class Warmup(Schedule):
         self.then = then if isinstance(then, Schedule) else Exponential(then, decay=0)
         self.length = length
         super().__init__(self.then.lr, unit=unit)
+
+    @property
+    def spans_run(self) -> bool:
+        return self.then.spans_run
 
     def __call__(self, n: int, run: int | None = None) -> float:
         return self.at(n, run, 1)

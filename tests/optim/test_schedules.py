@@ -48,13 +48,17 @@ def test_a_warm_up_as_long_as_the_run_stays_finite():
     assert rates(optim.Warmup(optim.Cosine(3), 3), 5, total=3) == [1, 2, 3, 0, 0]
 
 
-def test_announcing_the_run_again_midway_changes_nothing():
-    optimizer = optim.SGD(optim.Warmup(optim.Cosine(1), 3))
-    resumed = []
-    for _ in range(2):
-        optimizer.prepare(10, 5)
-        resumed += [optimizer.next_lr() for _ in range(5)]
-    assert resumed == rates(optimizer.lr, 10, total=10, per_epoch=5)
+def test_a_schedule_that_spans_the_run_spans_each_run_and_others_go_on():
+    def two_runs(schedule):
+        optimizer, seen = optim.SGD(schedule), []
+        for total, per_epoch, taken in ((8, 2, 4), (2, 1, 2)):  # the first run is interrupted
+            optimizer.prepare(total, per_epoch)
+            seen += [optimizer.next_lr() for _ in range(taken)]
+        return seen
+
+    assert two_runs(optim.Linear(8)) == pytest.approx([8, 7, 6, 5, 8, 4])
+    assert two_runs(optim.Linear(8, length=8)) == pytest.approx([8, 7, 6, 5, 4, 3])
+    assert two_runs(optim.StepDecay(8, every=1)) == pytest.approx([8, 8, 4, 4, 2, 1])  # counts epochs
 
 
 def test_fit_tells_a_schedule_the_length_of_the_run():

@@ -1,0 +1,104 @@
+"""The one rule that says how a run on a data set ended. A status is a claim, so each is checked.
+
+    diverged    a loss or a weight is not finite, or the loss blew up and the model is now of no use
+    stalled     the optimizer cannot move, although the weights are not at a minimum
+    converged   the weights have stopped moving, and they are at a minimum
+
+Losses of single batches are noisy, so the start and the end of a run are compared on the same samples.
+"""
+
+import math
+from array import array
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from minidl.backends import Backend
+from minidl.interfaces import Array, Step
+from minidl.objective import Objective
+
+BLOW_UP = 10
+"""A loss has blown up if it ends this many times higher than it began, or was ever the square of this."""
+SAMPLES = 256
+"""How many samples the start and the end are compared on."""
+ROUNDING = float(np.finfo(np.float32).eps)
+"""A move of at most this fraction of ‖w‖ does not count."""
+
+
+@dataclass
+class History:
+    """What has happened in a run so far."""
+
+    status: str = "running"
+    """In the end: "finished", "converged", "stopped" (by the callback), "stalled" or "diverged"."""
+    message: str = ""
+    """Why the run has stalled or diverged."""
+    step: int = 0
+    total_steps: int = 0
+    """The length of the run. A callback may change it."""
+    steps_per_epoch: int = 1
+    loss: "array[float]" = field(default_factory=lambda: array("d"), repr=False)
+    """The batch's loss at the start of each step."""
+    seconds: "array[float]" = field(default_factory=lambda: array("d"), repr=False)
+    """Training time at the end of each step, without compiling, validation and the callback."""
+    validation_loss: list[float] = field(default_factory=list)
+    """One entry per epoch, as for the accuracy."""
+    validation_accuracy: list[float | None] = field(default_factory=list)
+    last: Step | None = None
+    first_loss: float | None = field(default=None, repr=False)
+    """The loss before the first step, on the samples that `compared` picks."""
+    last_move: int = field(default=0, repr=False)
+    """The last step at which the weights were seen to have moved."""
+
+
+def compared(objective: Objective) -> Objective:
+    """The objective on evenly spaced samples, since data are often sorted by class."""
+    rows = np.linspace(0, len(objective) - 1, min(SAMPLES, len(objective))).astype(np.int64)
+    return objective.batch(objective.backend.asarray(rows))
+
+
+def moved(backend: Backend, w_before: Array, w: Array, fraction: float = ROUNDING) -> bool:
+    """Whether w is more than this fraction of its length away from where it was."""
+    distance, length = backend.floats(backend.xp.linalg.norm(w - w_before), backend.xp.linalg.norm(w))
+    return not distance <= fraction * length
+
+
+def near_minimum(objective: Objective, w: Array, fraction: float) -> bool:
+    """Whether, going down the gradient, f starts to rise again within about this fraction of ‖w‖."""
+    backend, (f, g) = objective.backend, objective.value_and_grad(w)
+    f, largest, length = backend.floats(f, abs(g).max(), backend.xp.linalg.norm(w))
+    if not 0 < largest < math.inf:  # a gradient of exactly zero may be a plateau, where all units saturate
+        return f == 0
+    d = -g / largest
+    distance = 2 * max(fraction, math.sqrt(np.finfo(w.dtype).eps)) * length
+    _, g_beyond = objective.value_and_grad(w + distance / backend.xp.linalg.norm(d) * d)
+    return bool(g_beyond @ d >= 0)
+
+
+def trouble(objective: Objective, w: Array, history: History) -> tuple[str, str] | None:
+    """The status and the reason, if the run has diverged or stalled."""
+    samples = compared(objective)
+    first = history.loss[0] if history.first_loss is None else history.first_loss
+    last = samples.evaluate(w)[0]
+    if history.status == "diverged" or not (math.isfinite(last) and objective.backend.all_finite(w)):
+        return "diverged", f"the loss or its derivatives were not finite by step {history.step:,}"
+
+    # A rise from almost nothing, as when a trained model meets a new optimizer, leaves a useful model.
+    worst = max(history.loss)
+    if last - first > (BLOW_UP - 1) * abs(first) and last > loss_of_mean_output(samples, w) / 2:
+        return "diverged", f"the loss rose from {first:.3g} to {last:.3g}"
+    if worst - first > BLOW_UP**2 * abs(first) and last > 0.99 * loss_of_mean_output(samples, w):
+        return "diverged", f"the loss rose from {first:.3g} to {worst:.3g}, and the model never recovered"
+
+    # A learning rate may fall to 0 on purpose. But a method that searches for a lower loss should find one.
+    since, searches = history.last_move, history.last and (history.last.trials or not history.last.accepted)
+    gave_up = searches and history.step >= max(since + 10, 2 * since) and not 0 <= last < first / 1000
+    if (gave_up or since == 0) and not near_minimum(objective, w, 1e-3):
+        return "stalled", f"the weights have not moved since step {since:,}, and they are not at a minimum"
+    return None
+
+
+def loss_of_mean_output(objective: Objective, w: Array) -> float:
+    """The loss if every sample were given the model's mean output: that of a model that ignores x."""
+    xp, z = objective.backend.xp, objective.model.network.infer(w, objective.x)
+    return float(objective.loss.losses(xp, xp.zeros_like(z) + z.mean(axis=0), objective.y).mean())
