@@ -1,7 +1,7 @@
 """Optimizers, one method a file. Each is vector algebra over an objective, and knows no layer."""
 
 from minidl.interfaces import Step
-from minidl.optim.base import Optimizer
+from minidl.optim.base import ModelStep, Optimizer
 from minidl.optim.first_order.adadelta import Adadelta
 from minidl.optim.first_order.adagrad import Adagrad
 from minidl.optim.first_order.adam import Adam
@@ -17,8 +17,8 @@ from minidl.optim.line_search.bfgs import BFGS
 from minidl.optim.line_search.conjugate_gradient import ConjugateGradient
 from minidl.optim.line_search.descent import LineSearchMethod, SearchStep
 from minidl.optim.line_search.lbfgs import LBFGS
+from minidl.optim.line_search.parallel import ParallelWolfe
 from minidl.optim.line_search.searches import Armijo, ExactStep, FixedStep, StrongWolfe, Trial
-from minidl.optim.parallel_search import ParallelWolfe
 from minidl.optim.registry import FULL_BATCH, NAMES, SCHEDULES, make
 from minidl.optim.schedules import (
     Cosine,
@@ -35,7 +35,7 @@ __all__ = [
     "BFGS", "FULL_BATCH", "LBFGS", "NAMES", "SCHEDULES", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW",
     "Armijo", "ConjugateGradient", "Cosine", "ExactStep", "Exponential", "FixedStep", "GaussNewton",
     "InverseTime", "Iterate", "LeastSquaresResult", "LevenbergMarquardt", "LineSearchMethod", "Linear",
-    "Optimizer", "ParallelWolfe", "RMSprop", "Result", "Schedule", "SearchStep", "Status", "Step",
-    "StepDecay", "StochasticLM", "StrongWolfe", "TimeBased", "Trial", "Warmup", "least_squares", "make",
-    "minimize",
+    "ModelStep", "Optimizer", "ParallelWolfe", "RMSprop", "Result", "Schedule", "SearchStep", "Status",
+    "Step", "StepDecay", "StochasticLM", "StrongWolfe", "TimeBased", "Trial", "Warmup", "least_squares",
+    "make", "minimize",
 ]  # fmt: skip

@@ -1,56 +1,176 @@
-"""What lets a method that chooses its own step length work on mini-batches.
+"""How methods that choose their own step length are adapted to mini-batches. All of it is in this file.
 
-A line search or a damping loop finds a point w₊ that is good for this batch. Going all the way
-there fits the batch's noise too, and the next batch undoes it. So only a share η of the move is kept:
+A line search, a trust region or a damping loop finds a point w₊ that is good for the batch in hand. Going
+all the way there also fits the noise of that batch, and the next batch undoes it. So the step is relaxed:
 
     w ← w + η (w₊ − w)
 
-On one fixed function η = 1, and the method is the textbook's.
+η is the optimizer's `lr`. As for every optimizer, it is the factor on the step that the method proposes.
+On one fixed function η is 1 by default, nothing else here applies, and the method is the textbook's.
+On mini-batches η falls linearly to 0 over the run, and each method names an `Adaptation` from below.
 """
 
-from typing import ClassVar
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
 
-from minidl.interfaces import Array, Problem
+from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
+from minidl.optim.line_search.searches import ExactStep, FixedStep, LineSearch, StrongWolfe
+from minidl.validation import require_whole
+
+STEADY_LR = 0.25
+"""The default η on mini-batches when nobody has said how long the run is."""
+
+
+@dataclass
+class Adaptation:
+    """Relaxation alone."""
+
+    first_lr: float = 1.0
+    """Where the default η starts."""
+
+    @classmethod
+    def suited_to(cls, search: LineSearch) -> "Adaptation":
+        """A fixed step makes no leaps and has the length that the user chose, so it needs nothing more."""
+        return Adaptation() if isinstance(search, FixedStep) else cls()
+
+    def iterate(self, method: Any, batch: Problem, w: Array) -> Step:
+        """One iteration of the method on a mini-batch."""
+        record: Step = method.iterate(batch, w)
+        return record
+
+    def fraction(self, batch: Problem, w: Array, w_new: Array) -> float:
+        """How much of the move from w to w₊ may be made."""
+        return 1.0
+
+
+class MoveLimit(Adaptation):
+    """A move is cut to 3% of ‖w‖, or to about 0.1 if that is more, so that weights can leave zero.
+
+    Where f is flat, one batch can justify a leap that switches every ReLU off for good. On CIFAR-10 that
+    still happens with a limit of 10%.
+    """
+
+    def fraction(self, batch: Problem, w: Array, w_new: Array) -> float:
+        move = w_new - w
+        ww, moved = batch.backend.floats(w @ w, move @ move)
+        return min(1.0, 0.03 * math.sqrt(max(ww, 10.0) / moved)) if moved else 1.0
+
+
+@dataclass
+class OverRelaxation(MoveLimit):
+    """For CG. Noise keeps β small, so steps to the minimum of each line zigzag across the stiffest direction.
+
+    Going past that minimum breaks the zigzag. On a parabola, any η below 2 still lowers f.
+    """
+
+    first_lr: float = 1.8
+
+    @classmethod
+    def suited_to(cls, search: LineSearch) -> Adaptation:
+        ends_near_minimum = isinstance(search, StrongWolfe | ExactStep)
+        return cls() if ends_near_minimum else MoveLimit.suited_to(search)
+
+
+class LongerFirstMatrix(MoveLimit):
+    """For L-BFGS. A new batch's gradient lies mostly outside the stored pairs, where H is just γI.
+
+    The usual γ = sᵀy / yᵀy reflects the stiffest directions, and would crawl there. So γ = sᵀs / sᵀy, the
+    inverse of the curvature along the newest s.
+    """
+
+    def iterate(self, method: Any, batch: Problem, w: Array) -> Step:
+        record = super().iterate(method, batch, w)
+        if method.pairs:
+            s, _, rho = method.pairs[-1]
+            method.gamma = rho * float(s @ s)
+        return record
+
+
+@dataclass
+class DampingFloor(Adaptation):
+    """For Levenberg-Marquardt. A mini-batch is easy to fit, so λ would collapse and each step would overfit.
+
+    So λ is kept above `floor` · f. With D = I, that bounds ‖p‖² by 1 / (2 floor) whatever the scale of f.
+    """
+
+    floor: float = 1.0
+
+    def iterate(self, method: Any, batch: Problem, w: Array) -> Step:
+        G = batch.gauss_newton(w)
+        (f,) = batch.backend.floats(G.value)
+        if math.isfinite(f):
+            method.damping = max(method.damping, self.floor * f)
+        record: Step = method.damped_step(batch, w, G)
+        return record
 
 
 def relax(w: Array, w_new: Array, eta: float) -> None:
     w += eta * (w_new - w)
 
 
-class RelaxedOptimizer(Optimizer):
-    """`lr` is η. By default it is 1 on a fixed function, and on mini-batches falls linearly to 0."""
+class DecayingOptimizer(Optimizer):
+    """An optimizer whose `lr` is 1 by default on a fixed function, and falls to 0 on mini-batches."""
 
-    first_share = 1.0
-    """Where the default η starts on mini-batches."""
+    STATE = []
+    _objective: Problem | None = None
 
-    steady_share: ClassVar[float] = 0.25
-    """The default η on mini-batches when nobody has said how long the run is."""
-
-    def __init__(self, lr: LearningRate | None) -> None:
+    def __init__(self, lr: LearningRate | None, adaptation: Adaptation) -> None:
         super().__init__(1.0 if lr is None else lr)
-        self.default_lr = lr is None
-        self.mini_batches = False
-        self._objective: Problem | None = None
+        self.default_lr, self.adaptation = lr is None, adaptation
 
-    def next_share(self, objective: Problem) -> float:
-        """Count one more step, note whether the objective is a mini-batch, and return η."""
-        if self.total_steps is not None:
-            self.mini_batches = self.steps_per_epoch > 1
-        elif self._objective is not None:
-            self.mini_batches = objective is not self._objective
-        self._objective = objective
+    def reset(self) -> None:
+        super().reset()
+        self._objective = None
 
-        done, eta = self.t, self.next_lr()
-        if not (self.default_lr and self.mini_batches):
-            return eta
-        if self.total_steps is None or done >= self.total_steps:
-            return self.steady_share
-        return self.first_share * (1 - done / self.total_steps)
-
-    @staticmethod
-    def move(objective: Problem, w: Array, w_new: Array, eta: float) -> None:
-        if eta == 1:
-            w[...] = w_new  # bit for bit the point that was tested
+    def relaxation(self, objective: Problem) -> tuple[float, Adaptation | None]:
+        """Count one more step. Return η and, if the objective is a mini-batch, the adaptation."""
+        if self.total_steps is None:  # in a user's own loop, a new objective stands for a new batch
+            mini_batch, self._objective = self._objective not in (None, objective), objective
         else:
-            objective.backend.apply(relax, w, w_new, eta)
+            mini_batch = self.steps_per_epoch > 1
+        done, eta = self.t - self.earlier_steps, self.next_lr()
+        if mini_batch and self.default_lr:
+            total = self.total_steps or 0
+            eta = self.adaptation.first_lr * (1 - done / total) if done < total else STEADY_LR
+        return eta, self.adaptation if mini_batch else None
+
+
+class RelaxedOptimizer(DecayingOptimizer):
+    """A subclass writes `iterate`, the textbook's iteration. One `step` makes `iterations` of them."""
+
+    STATE = []
+    tests_steps = True
+    """Whether an iteration evaluates the point that it moves to. If not, each iteration is relaxed alone."""
+
+    def __init__(self, lr: LearningRate | None, adaptation: Adaptation, iterations: int = 1) -> None:
+        super().__init__(lr, adaptation)
+        require_whole(1, iterations=iterations)
+        self.iterations = iterations
+
+    @abstractmethod
+    def iterate(self, objective: Problem, w: Array) -> Step:
+        """Move w, in place, to the point that the method proposes."""
+
+    def step(self, objective: Problem, w: Array) -> Step:
+        eta, adaptation = self.relaxation(objective)
+        rounds, iterations = (1, self.iterations) if self.tests_steps else (self.iterations, 1)
+        records: list[Step] = []
+        for _ in range(rounds):
+            w_new = w if eta == 1 and not adaptation else w.copy()
+            for _ in range(iterations):
+                records.append(
+                    adaptation.iterate(self, objective, w_new)
+                    if adaptation
+                    else self.iterate(objective, w_new)
+                )
+                if not records[-1].accepted:
+                    break
+            if w_new is not w and records[0].accepted:
+                fraction = eta * adaptation.fraction(objective, w, w_new) if adaptation else eta
+                objective.backend.apply(relax, w, w_new, fraction)
+                records[0].step_size *= fraction
+        records[0].trials = sum(record.trials for record in records)
+        return records[0]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import TypeVar
 
+from minidl.validation import require_whole
+
 T = TypeVar("T")
 
 
@@ -14,15 +16,13 @@ def within(name: str, value: float, low: float, high: float = math.inf) -> float
     return float(value)
 
 
-def count(name: str, value: int) -> int:
-    """A setting as an int, checked to be 1 or more."""
-    if not (1 <= value < math.inf and value == int(value)):
-        raise ValueError(f"{name} must be a whole number from 1 up, not {value!r}")
-    return int(value)
-
-
 def choose(name: str, key: str, choices: Mapping[str, T]) -> T:
     """What a setting's name stands for."""
     if key not in choices:
         raise ValueError(f"unknown {name} {key!r}: choose from {', '.join(choices)}")
     return choices[key]
+
+
+def count(name: str, value: int) -> int:
+    require_whole(1, **{name: value})
+    return value

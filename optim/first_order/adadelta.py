@@ -5,16 +5,14 @@
     u ← ρ u + (1 − ρ) p²
     w ← w + α p
 
-Cost: one gradient a step, two extra vectors. ε sits inside both roots, and sets the first step's size.
+Cost: one gradient per step, two extra vectors. ε sits inside both roots, and sets the first step's size.
 Zeiler (2012), Algorithm 1, which has α = 1.
 """
-
-from typing import ClassVar
 
 import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
-from minidl.optim.base import LearningRate, Optimizer, SearchSpace
+from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.settings import within
 
 
@@ -28,14 +26,14 @@ def adadelta_update(w: Array, g: Array, v: Array, u: Array, alpha: float, rho: f
 class Adadelta(Optimizer):
     """`lr` is α, `rho` is ρ and `eps` is ε."""
 
-    search_space: ClassVar[SearchSpace] = {"lr": (0.1, 10.0), "batch_size": [32, 64, 128, 256]}
+    STATE = ["v", "u"]
+    v: Array = None
+    u: Array = None
 
     def __init__(self, lr: LearningRate = 1.0, rho: float = 0.9, eps: float = 1e-6) -> None:
         super().__init__(lr)
         self.rho = within("rho", rho, 0, 1)
         self.eps = within("eps", eps, 0)
-        self.v: Array = None
-        self.u: Array = None
 
     def step(self, objective: Problem, w: Array) -> Step:
         f, g = objective.value_and_grad(w)

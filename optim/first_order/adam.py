@@ -6,16 +6,14 @@
 
 m and v start at zero, so after t steps their weights sum to only c₁ and c₂. Dividing makes them means.
 
-Cost: one gradient a step, two extra vectors. ε sits outside the root, as in PyTorch.
+Cost: one gradient per step, two extra vectors. ε sits outside the root, as in PyTorch.
 Kingma and Ba (2015), Algorithm 1.
 """
-
-from typing import ClassVar
 
 import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
-from minidl.optim.base import LearningRate, Optimizer, SearchSpace
+from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.settings import within
 
 
@@ -31,7 +29,9 @@ def adam_update(
 class Adam(Optimizer):
     """`lr` is α, `betas` is (β₁, β₂) and `eps` is ε."""
 
-    search_space: ClassVar[SearchSpace] = {"lr": (1e-4, 3e-2), "batch_size": [32, 64, 128, 256]}
+    STATE = ["m", "v"]
+    m: Array = None
+    v: Array = None
 
     def __init__(
         self, lr: LearningRate = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8
@@ -39,8 +39,6 @@ class Adam(Optimizer):
         super().__init__(lr)
         self.beta1, self.beta2 = (within("betas", beta, 0, 1) for beta in betas)
         self.eps = within("eps", eps, 0)
-        self.m: Array = None
-        self.v: Array = None
 
     def step(self, objective: Problem, w: Array) -> Step:
         f, g = objective.value_and_grad(w)

@@ -22,6 +22,8 @@ def adamw_update(w: Array, g: Array, m: Array, v: Array, delta: float, alpha: fl
 class AdamW(Adam):
     """`weight_decay` is δ; the rest is as in `Adam`."""
 
+    STATE = []
+
     def __init__(
         self,
         lr: LearningRate = 1e-3,

@@ -3,16 +3,14 @@
     v ← ρ v + (1 − ρ) g²
     w ← w − α g / (√v + ε)
 
-Cost: one gradient a step, one extra vector. ε sits outside the root, as in PyTorch.
+Cost: one gradient per step, one extra vector. ε sits outside the root, as in PyTorch.
 Tieleman and Hinton (2012).
 """
-
-from typing import ClassVar
 
 import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
-from minidl.optim.base import LearningRate, Optimizer, SearchSpace
+from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.settings import within
 
 
@@ -24,13 +22,13 @@ def rmsprop_update(w: Array, g: Array, v: Array, alpha: float, rho: float, eps: 
 class RMSprop(Optimizer):
     """`lr` is α and `eps` is ε. Mind that `alpha` is ρ: the name is PyTorch's."""
 
-    search_space: ClassVar[SearchSpace] = {"lr": (1e-4, 3e-2), "batch_size": [32, 64, 128, 256]}
+    STATE = ["v"]
+    v: Array = None
 
     def __init__(self, lr: LearningRate = 0.01, alpha: float = 0.99, eps: float = 1e-8) -> None:
         super().__init__(lr)
         self.rho = within("alpha", alpha, 0, 1)
         self.eps = within("eps", eps, 0)
-        self.v: Array = None
 
     def step(self, objective: Problem, w: Array) -> Step:
         f, g = objective.value_and_grad(w)

@@ -6,17 +6,15 @@
 
 The objective decides whether g is the gradient of all samples, of a mini-batch or of one sample.
 
-Cost: one gradient a step, and one extra vector with momentum. As in PyTorch, α stays outside m,
+Cost: one gradient per step, and one extra vector with momentum. As in PyTorch, α stays outside m,
 and Nesterov's w is the look-ahead point, so g is taken at w itself.
 Robbins and Monro (1951); Polyak (1964); Nesterov (1983).
 """
 
-from typing import ClassVar
-
 import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
-from minidl.optim.base import LearningRate, Optimizer, SearchSpace
+from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.settings import within
 
 
@@ -37,7 +35,8 @@ def nesterov_update(w: Array, g: Array, m: Array, alpha: float, mu: float) -> No
 class SGD(Optimizer):
     """`lr` is α and `momentum` is μ."""
 
-    search_space: ClassVar[SearchSpace] = {"lr": (1e-3, 1.0), "batch_size": [32, 64, 128, 256]}
+    STATE = ["m"]
+    m: Array = None
 
     def __init__(self, lr: LearningRate = 0.01, momentum: float = 0.0, nesterov: bool = False) -> None:
         super().__init__(lr)
@@ -45,7 +44,6 @@ class SGD(Optimizer):
             raise ValueError("nesterov=True needs a momentum above 0")
         self.momentum = within("momentum", momentum, 0, 1)
         self.nesterov = nesterov
-        self.m: Array = None
 
     def step(self, objective: Problem, w: Array) -> Step:
         f, g = objective.value_and_grad(w)

@@ -2,15 +2,13 @@
 
     G d = −g        for f = ½‖r‖²,  G = JᵀJ and g = Jᵀr
 
-Cost: one Jacobian and one solve a step. It fits a linear model in one step, but where G is nearly
+Cost: one Jacobian and one solve per step. It fits a linear model in one step, but where G is nearly
 singular d is huge, so the step is backtracked; `line_search="fixed"` gives the bare method.
 `LevenbergMarquardt` is the sturdier cure. Nocedal and Wright (2006), section 10.3.
 """
 
-from typing import ClassVar
-
 from minidl.interfaces import Array
-from minidl.optim.base import LearningRate, SearchSpace
+from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
@@ -19,7 +17,8 @@ from minidl.optim.line_search.searches import LineSearch
 class GaussNewton(LineSearchMethod):
     """See `LineSearchMethod` for the settings."""
 
-    search_space: ClassVar[SearchSpace] = {"lr": (0.01, 1.0), "batch_size": [32, 64, 128]}
+    has_memory = False
+    STATE = []
 
     def __init__(
         self,

@@ -11,21 +11,18 @@ lower, p is accepted. If not, λ rises and the same G is solved again. Two rules
 
 where ϱ is the fall in f over the fall that the model predicted, ½ pᵀ(λDp − g).
 
-A mini-batch is easy to fit, so either rule would let λ collapse and each step overfit. There λ is kept
-above `floor` · f, which with D = I bounds ‖p‖² by 1 / (2 floor) whatever the scale of f.
-
-Cost: one G a step; one solve and one f a try. Marquardt (1963); Nielsen (1999) for the gain ratio.
+Cost: one G per step; one solve and one f per try. Marquardt (1963); Nielsen (1999) for the gain ratio.
 """
 
 import math
-from typing import ClassVar
 
 import numpy as np
 
-from minidl.interfaces import Array, Curvature, Problem, Step
-from minidl.optim.base import LearningRate, SearchSpace
-from minidl.optim.minibatch import RelaxedOptimizer
-from minidl.optim.settings import choose, count, within
+from minidl.interfaces import Array, Curvature, Problem
+from minidl.optim.base import LearningRate, ModelStep
+from minidl.optim.minibatch import DampingFloor, RelaxedOptimizer
+from minidl.optim.settings import choose, within
+from minidl.validation import require_whole
 
 
 def paper_rule(gain: float, rejections: int) -> float:
@@ -46,15 +43,12 @@ class LevenbergMarquardt(RelaxedOptimizer):
     max_tries: the most values of λ that one step tries.
     scaling: D is I ("identity"), or the largest diagonal of G so far ("diagonal"), which is blind to units.
     rule: "paper" or "gain-ratio".
-    lr: the share of an accepted p that is taken (see `relaxation`).
-    floor: the least λ / f on mini-batches.
+    lr, floor: the factor on each step p, and the least λ / f on mini-batches (see `minibatch`).
     """
 
-    search_space: ClassVar[SearchSpace] = {
-        "lr": (0.1, 1.0),
-        "floor": (0.01, 30.0),
-        "batch_size": [32, 64, 128],
-    }
+    STATE = ["damping", "rejections", "D"]
+    rejections = 0  # in a row
+    D: Array = None
 
     def __init__(
         self,
@@ -66,28 +60,29 @@ class LevenbergMarquardt(RelaxedOptimizer):
         lr: LearningRate | None = None,
         floor: float = 1.0,
     ) -> None:
-        super().__init__(lr)
+        super().__init__(lr, DampingFloor(floor=within("floor", floor, 0)))
+        require_whole(1, max_tries=max_tries)
         choose("rule", rule, RULES)
         self.rule = rule
         self.scaled = choose("scaling", scaling, {"identity": False, "diagonal": True})
-        self.damping = within("damping", damping, 0)
-        self.max_tries = count("max_tries", max_tries)
-        self.floor = within("floor", floor, 0)
-        self.rejections = 0
-        self.D: Array = None
+        self.damping = self.first_damping = within("damping", damping, 0)
+        self.max_tries = max_tries
+
+    def reset(self) -> None:
+        super().reset()
+        self.damping = self.first_damping
+
+    def iterate(self, objective: Problem, w: Array) -> ModelStep:
+        return self.damped_step(objective, w, objective.gauss_newton(w))
 
     @np.errstate(all="ignore")  # an overflow shows up as a try that is rejected
-    def step(self, objective: Problem, w: Array) -> Step:
-        eta, backend, limits = self.next_share(objective), objective.backend, np.finfo(w.dtype)
-        G = objective.gauss_newton(w)
-        g = G.gradient
+    def damped_step(self, objective: Problem, w: Array, G: Curvature) -> ModelStep:
+        backend, limits, g = objective.backend, np.finfo(w.dtype), G.gradient
         f, gg = backend.floats(G.value, g @ g)
-        record = Step(f, accepted=False, damping=self.damping, valid=math.isfinite(f + gg))
+        record = ModelStep(f, accepted=False, damping=self.damping, valid=math.isfinite(f + gg))
         if not record.valid or gg == 0:
             return record
         D = self.scale(G) if self.scaled else None
-        if self.mini_batches:
-            self.damping = max(self.damping, self.floor * f)
 
         while not record.accepted and record.trials < self.max_tries:
             record.trials += 1
@@ -105,12 +100,12 @@ class LevenbergMarquardt(RelaxedOptimizer):
                 break
             record.accepted = -math.inf < f_new < f
             self.rejections = 0 if record.accepted else self.rejections + 1
-            gain = (f - f_new) / predicted if predicted > 0 else 0.0
+            record.gain_ratio = gain = (f - f_new) / predicted if predicted > 0 else 0.0
             self.damping = max(damping * RULES[self.rule](gain, self.rejections), float(limits.tiny))
-
-        if record.accepted:
-            record.step_size = eta
-            self.move(objective, w, w_new, eta)
+            if record.accepted:
+                w[...], record.direction, record.step_size = w_new, p, 1.0
+            else:
+                record.rejected.append(p)
         return record
 
     def scale(self, G: Curvature) -> Array:

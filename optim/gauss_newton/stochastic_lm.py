@@ -15,29 +15,26 @@ solve corrects it, as in SPRING (Goldshlager, Abrahamsen and Lin, 2024).
 
 If the batch's loss does not fall, m is dropped and the same G is solved again with 10λ.
 
-Cost: one gradient's passes, a Gram matrix of N × N, and one more forward pass a try; one extra vector.
+Cost: one gradient's passes, a Gram matrix of N × N, and one more forward pass per try; one extra vector.
 """
 
 import math
-from typing import ClassVar
 
 import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
-from minidl.optim.base import LearningRate, SearchSpace
+from minidl.optim.base import LearningRate
 from minidl.optim.line_search.line import advance
-from minidl.optim.minibatch import RelaxedOptimizer
-from minidl.optim.settings import count, within
+from minidl.optim.minibatch import Adaptation, DecayingOptimizer
+from minidl.optim.settings import within
+from minidl.validation import require_whole
 
 
-class StochasticLM(RelaxedOptimizer):
-    """`lr` is η (see `relaxation`), `momentum` is β and `damping` is κ."""
+class StochasticLM(DecayingOptimizer):
+    """`lr` is η (see `minibatch`), `momentum` is β and `damping` is κ."""
 
-    search_space: ClassVar[SearchSpace] = {
-        "lr": (0.3, 1.5),
-        "damping": (30.0, 2000.0),
-        "batch_size": [64, 128, 256, 512],
-    }
+    STATE = ["m"]
+    m: Array = None
 
     def __init__(
         self,
@@ -46,15 +43,15 @@ class StochasticLM(RelaxedOptimizer):
         damping: float = 250.0,
         max_tries: int = 6,
     ) -> None:
-        super().__init__(lr)
+        super().__init__(lr, Adaptation())
+        require_whole(1, max_tries=max_tries)
         self.beta = within("momentum", momentum, 0, 1)
         self.kappa = within("damping", damping, 0)
-        self.max_tries = count("max_tries", max_tries)
-        self.m: Array = None
+        self.max_tries = max_tries
 
     @np.errstate(all="ignore")  # an overflow shows up as a try that is rejected
     def step(self, objective: Problem, w: Array) -> Step:
-        eta, backend = self.next_share(objective), objective.backend
+        eta, backend = self.relaxation(objective)[0], objective.backend
         G = objective.gauss_newton(w, one_row=True)
         f, noise = backend.floats(G.value, G.residual_variance)
         record = Step(f, accepted=False, valid=math.isfinite(f + noise))

@@ -6,24 +6,21 @@ it agree with the last step: B s = y, or H y = s. B stands for the Hessian and H
     B ← B − B s sᵀB / sᵀBs + y yᵀ / sᵀy                       d = −B⁻¹g
     H ← (I − ρ s yᵀ) H (I − ρ y sᵀ) + ρ s sᵀ,  ρ = 1 / sᵀy     d = −H g
 
-Cost: about one gradient a step and a P×P matrix; O(P²) work with H, O(P³) with B. A pair without
-positive curvature is skipped. Nocedal and Wright (2006), section 6.1, start from H = γI with
-γ = sᵀy / yᵀy. We start from 10γI: γ reflects the stiffest directions, and BFGS mends an H that is
-too large much sooner than one that is too small.
+Cost: about one gradient per step and a P×P matrix; O(P²) work with H, O(P³) with B. A pair without
+positive curvature is skipped. Nocedal and Wright (2006), section 6.1.
 """
 
 import math
-from typing import ClassVar
 
 import numpy as np
 
 from minidl.interfaces import Array, Problem
 from minidl.memory import require_memory
-from minidl.optim.base import LearningRate, SearchSpace
+from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod, SearchStep
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
-from minidl.optim.settings import choose
+from minidl.optim.settings import choose, within
 
 
 def hessian_update(B: Array, s: Array, y: Array) -> Array:
@@ -42,15 +39,22 @@ UPDATES = {"inverse": inverse_update, "hessian": hessian_update}
 
 
 class BFGS(LineSearchMethod):
-    """`form` says whether `matrix` is H ("inverse") or B ("hessian"). See `LineSearchMethod` for the rest."""
+    """`form` says whether `matrix` is H ("inverse") or B ("hessian"). See `LineSearchMethod` for the rest.
 
-    search_space: ClassVar[SearchSpace] = {"lr": (0.05, 1.0), "batch_size": [128, 256, 512, 1024]}
+    first_scale: c in the first matrix H = cγI, where γ = sᵀy / yᵀy after the first step. None gives H = I.
+        Nocedal and Wright take c = 1. But γ reflects the stiffest directions, and BFGS corrects an H that
+        is too large much sooner than one that is too small.
+    """
+
+    STATE = ["matrix"]
+    matrix: Array = None
 
     def __init__(
         self,
         form: str = "inverse",
         line_search: str | LineSearch = "wolfe",
         *,
+        first_scale: float | None = 10.0,
         lr: LearningRate | None = None,
         iterations: int = 1,
         max_trials: int | None = None,
@@ -58,11 +62,11 @@ class BFGS(LineSearchMethod):
         super().__init__(line_search, lr, iterations, max_trials)
         choose("form", form, UPDATES)
         self.form = form
-        self.matrix: Array = None
+        self.first_scale = None if first_scale is None else within("first_scale", first_scale, 1e-300)
 
-    def step(self, objective: Problem, w: Array) -> SearchStep:
+    def iterate(self, objective: Problem, w: Array) -> SearchStep:
         require_memory("BFGS's matrix", (w.size, w.size), w.dtype, "use LBFGS (lbfgs) instead")
-        return super().step(objective, w)
+        return super().iterate(objective, w)
 
     def direction(self, here: Point) -> Array:
         if self.matrix is None:
@@ -82,8 +86,12 @@ class BFGS(LineSearchMethod):
         if not 0 < gamma < math.inf:
             return
         if self.matrix is None:
-            self.matrix = np.diag(np.full_like(s, 10 * gamma if self.form == "inverse" else 0.1 / gamma))
+            h = 1.0 if self.first_scale is None else self.first_scale * gamma
+            self.matrix = np.diag(np.full_like(s, h if self.form == "inverse" else 1 / h))
         self.matrix = UPDATES[self.form](self.matrix, s, y)
 
-    def restart(self) -> None:
+    def forget(self) -> None:
         self.matrix = None
+
+    def inverse_hessian(self) -> Array:
+        return self.matrix if self.matrix is None or self.form == "inverse" else np.linalg.pinv(self.matrix)

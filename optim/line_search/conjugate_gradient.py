@@ -5,25 +5,20 @@
 On a quadratic with exact steps, all the β below are equal, the directions are conjugate (dᵢᵀAdⱼ = 0),
 and n steps solve n dimensions. Elsewhere they differ. g₀ is the last gradient and y = g − g₀.
 
-Cost: about two gradients a step, three extra vectors. It restarts from −g when d is not downhill, or
+Cost: about two gradients per step, three extra vectors. It restarts from −g when d is not downhill, or
 when g is far from orthogonal to g₀, which says that conjugacy is lost (Powell, 1977).
 Nocedal and Wright (2006), section 5.2.
-
-On mini-batches, y comes from the last batch alone. Noise then keeps β small, and steps to the minimum of
-each line zigzag across the stiffest direction. Going past that minimum breaks the zigzag, so η starts at
-1.8: on a parabola, any η below 2 still lowers f.
 """
-
-from typing import ClassVar
 
 import numpy as np
 
 from minidl.interfaces import Array, Scalar
-from minidl.optim.base import LearningRate, SearchSpace
+from minidl.optim import minibatch
+from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod
 from minidl.optim.line_search.line import Point
-from minidl.optim.line_search.searches import ExactStep, LineSearch, StrongWolfe
-from minidl.optim.settings import choose
+from minidl.optim.line_search.searches import LineSearch
+from minidl.optim.settings import choose, within
 
 
 def fletcher_reeves(g: Array, g0: Array, y: Array, d: Array) -> Scalar:
@@ -56,21 +51,25 @@ BETAS = {
 
 
 class ConjugateGradient(LineSearchMethod):
-    """`beta` is "fr", "pr", "pr+", "hs" or "dy". See `LineSearchMethod` for the other settings."""
+    """`beta` is "fr", "pr", "pr+", "hs" or "dy". See `LineSearchMethod` for the other settings.
 
-    search_space: ClassVar[SearchSpace] = {
-        "lr": (0.2, 2.0),
-        "max_trials": [2, 4, 20],
-        "batch_size": [32, 64, 128, 256],
-    }
+    restart: ν in Powell's test, which restarts from −g when |gᵀg₀| ≥ ν gᵀg. None turns the test off.
+    """
+
     c2 = 0.4  # below ½, which keeps Fletcher-Reeves directions downhill
-    powell = 0.2
+    mini_batch_adaptation = minibatch.OverRelaxation
+
+    STATE = ["d", "g0", "y"]
+    d: Array = None
+    g0: Array = None
+    y: Array = None
 
     def __init__(
         self,
         beta: str = "pr+",
         line_search: str | LineSearch = "wolfe",
         *,
+        restart: float | None = 0.2,
         lr: LearningRate | None = None,
         iterations: int = 1,
         max_trials: int | None = None,
@@ -78,18 +77,14 @@ class ConjugateGradient(LineSearchMethod):
         super().__init__(line_search, lr, iterations, max_trials)
         choose("beta", beta, BETAS)
         self.beta = beta
-        if isinstance(self.line_search, StrongWolfe | ExactStep):  # the searches that end near the minimum
-            self.first_share = 1.8
-        self.d: Array = None
-        self.g0: Array = None
-        self.y: Array = None
+        self.nu = None if restart is None else within("restart", restart, 0)
 
     def direction(self, here: Point) -> Array:
         g, g0, y, d = here.g, self.g0, self.y, self.d
         if y is None:
             d = -g
         else:
-            conjugate = abs(g @ g0) < self.powell * (g @ g)
+            conjugate = self.nu is None or abs(g @ g0) < self.nu * (g @ g)
             beta = BETAS[self.beta](g, g0, y, d) * conjugate
             d = beta * d - g
         self.d, self.g0 = d, g
@@ -98,5 +93,5 @@ class ConjugateGradient(LineSearchMethod):
     def learn(self, s: Array, y: Array) -> None:
         self.y = y
 
-    def restart(self) -> None:
+    def forget(self) -> None:
         self.y = None

@@ -1,12 +1,13 @@
-"""The loop that CG, BFGS, L-BFGS and Gauss-Newton share. They differ only in the direction d.
+"""The iteration that all line-search methods share. They differ only in the direction d.
 
-    d = direction(g)                      restart if it is not downhill on this batch
+    d = direction(g)                      start again from −g if d is not downhill
     α = line search along d
     w₊ = w + α d
     learn from s = w₊ − w,  y = g₊ − g
 
-The search has already evaluated g₊ on the batch that gave g, so y holds curvature and no sampling
-noise. A fixed step evaluates nothing: its g₊ is the next gradient, even if that is another batch's.
+g₊ comes from the same objective as g, so y holds curvature and no sampling noise. A fixed step is the
+exception: it evaluates nothing, so its g₊ is the next gradient, even if that belongs to another batch.
+Nocedal and Wright (2006), chapter 3.
 """
 
 import math
@@ -17,44 +18,46 @@ from typing import ClassVar
 import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
+from minidl.optim import minibatch
 from minidl.optim.base import LearningRate
 from minidl.optim.line_search.line import Line, Point
+from minidl.optim.line_search.parallel import ParallelWolfe
 from minidl.optim.line_search.searches import Armijo, ExactStep, FixedStep, LineSearch, StrongWolfe, Trial
-from minidl.optim.minibatch import RelaxedOptimizer
-from minidl.optim.parallel_search import ParallelWolfe
-from minidl.optim.settings import choose, count
-
-REACH = 0.03
-"""On mini-batches, the longest move as a share of ‖w‖. Where f is flat, one batch can justify a leap that
-switches every ReLU off for good; on CIFAR-10 that still happens at 0.1."""
-SMALL_WEIGHTS = 10.0
-"""‖w‖² counts as at least this, so that weights can leave zero."""
+from minidl.optim.settings import choose
 
 
 @dataclass(slots=True)
 class SearchStep(Step):
-    """A step's record, with its last line search."""
+    """The record of a step, with its direction and its line search."""
 
+    direction: Array = field(default=None, repr=False)
     search: list[Trial] = field(default_factory=list)
     """α = 0, then each trial in order."""
 
 
-class LineSearchMethod(RelaxedOptimizer):
-    """A subclass writes `direction` and, if it has a memory, `learn` and `restart`.
+class LineSearchMethod(minibatch.RelaxedOptimizer):
+    """A subclass writes `direction`. If it has a memory, it also writes `learn` and `forget`.
 
-    line_search: "wolfe", "armijo", "exact", "fixed", "parallel" (Wolfe over MPI), or an instance.
-    lr: the share of each step's move that is kept (see `relaxation`); with a fixed step, α itself.
-    iterations: how many directions one step follows on its batch.
+    line_search: "wolfe", "armijo", "exact", "fixed", "parallel", or an instance.
+    lr: the factor on each step αd (see `minibatch`).
+    iterations: how many directions one `step` follows.
     max_trials: the most evaluations that one search may make.
     """
 
     c2: ClassVar[float] = 0.9
-    """The curvature condition that "wolfe" stands for."""
+    """The constant of the curvature condition that "wolfe" stands for."""
+    has_memory: ClassVar[bool] = True
+    """If not, g₊ is not computed before the next iteration asks for it."""
+    mini_batch_adaptation: ClassVar[type[minibatch.Adaptation]] = minibatch.MoveLimit
+
+    STATE = ["decrease", "previous"]
+    decrease = 0.0  # how far f fell in the last search
+    previous: tuple[Array, Array] | None = None  # w and g before a fixed step, kept until y can be formed
+    _end: Point | None = None  # where the last search ended
 
     def __init__(
         self, line_search: str | LineSearch, lr: LearningRate | None, iterations: int, max_trials: int | None
     ) -> None:
-        super().__init__(lr)
         if isinstance(line_search, str):
             named: dict[str, LineSearch] = {
                 "wolfe": StrongWolfe(c2=self.c2),
@@ -66,84 +69,47 @@ class LineSearchMethod(RelaxedOptimizer):
             line_search = choose("line search", line_search, named)
         if max_trials is not None and isinstance(line_search, StrongWolfe | Armijo):
             line_search = replace(line_search, max_trials=max_trials)
-        self.line_search = line_search
-        self.iterations = count("iterations", iterations)
-        self.left: tuple[Array, Array] | None = None  # w and g before a move whose g₊ is still to come
-        self.decrease = 0.0  # how far f fell in the last search
-        self._end: Point | None = None
-
-    @property
-    def searching(self) -> bool:
-        return not isinstance(self.line_search, FixedStep)
+        self.line_search, self.tests_steps = line_search, not isinstance(line_search, FixedStep)
+        super().__init__(lr, self.mini_batch_adaptation.suited_to(line_search), iterations)
 
     @abstractmethod
     def direction(self, here: Point) -> Array: ...
 
     def learn(self, s: Array, y: Array) -> None:
-        """Take in a move s, and the change y that it made in the gradient."""
+        """Take in a step s, and the change y that it made in the gradient."""
 
-    def restart(self) -> None:
-        """Forget all that was learned, so that the next direction is −g."""
+    def forget(self) -> None:
+        """Drop all that was learned, so that the next direction is −g."""
 
     def first_trial(self, slope: float) -> float:
-        """For a d of no natural length: expect f to fall as it did last time, or at first move by 1."""
+        """For a d of no natural length: expect f to fall as it did last time. At first, move by 1."""
         return 2 * self.decrease / -slope if self.decrease > 0 else 1 / math.sqrt(-slope)
 
     @np.errstate(all="ignore")  # an overflow or a 0/0 shows up as a direction or a trial that is refused
-    def step(self, objective: Problem, w: Array) -> SearchStep:
-        eta = self.next_share(objective)
-        here = self._point_at(objective, w)
-        record = SearchStep(here.f, accepted=False)
+    def iterate(self, objective: Problem, w: Array) -> SearchStep:
+        here = self._end if self._end and self._end.is_at(objective, w) else Point(objective, w.copy())
+        if self.previous:
+            self.learn(s=here.w - self.previous[0], y=here.g - self.previous[1])
+            self.previous = None
 
-        for _ in range(self.iterations):
-            self._arrive(here)
+        line = Line(here, self.direction(here))
+        if not line.downhill:
+            self.forget()
             line = Line(here, self.direction(here))
-            if not line.downhill:
-                self.restart()
-                line = Line(here, self.direction(here))
-            if not line.downhill:  # g is zero, or not finite
-                record.valid = record.accepted or line.start.finite
-                break
+        if not line.downhill:  # g is zero, or not finite
+            return SearchStep(here.f, accepted=False, valid=line.start.finite)
 
-            alpha = self._search(line) if self.searching else self.line_search(line, eta)
-            record.search = line.trials
-            record.trials += len(line.trials) - 1
-            if alpha == 0:
-                self.restart()
-                break
-
-            record.accepted, record.step_size = True, alpha
-            self.left, here = (here.w, here.g), line.point(alpha)
-            if self.searching:
-                self._arrive(here)
-
-        if record.accepted:
-            self.move(objective, w, here.w, self._share(w, here, eta))
-        self._end = here
-        return record
-
-    def _search(self, line: Line) -> float:
         alpha = self.line_search(line, self.first_trial(line.start.slope))
         # After a failure, the next search starts below the last trial of this one.
         self.decrease = -line.start.slope * (alpha or line.trials[-1].alpha / 10) / 2
-        return alpha
+        self._end = there = line.point(alpha)
+        w[...] = there.w
 
-    def _share(self, w: Array, end: Point, eta: float) -> float:
-        if not (self.searching and self.mini_batches):
-            return eta if self.searching else 1.0
-        move = end.w - w
-        ww, moved = end.objective.backend.floats(w @ w, move @ move)
-        return eta * min(1.0, REACH * math.sqrt(max(ww, SMALL_WEIGHTS) / moved)) if moved else eta
-
-    def _arrive(self, here: Point) -> None:
-        if self.left is not None:
-            w, g = self.left
-            self.learn(s=here.w - w, y=here.g - g)
-            self.left = None
-
-    def _point_at(self, objective: Problem, w: Array) -> Point:
-        """Reuse the last search's final evaluation if neither the objective nor w has changed since."""
-        end = self._end
-        if end is not None and end.objective is objective and bool((end.w == w).all()):
-            return end
-        return Point(objective, w.copy())
+        if alpha == 0:
+            self.forget()
+        elif self.has_memory and self.tests_steps:
+            self.learn(s=there.w - here.w, y=there.g - here.g)
+        elif self.has_memory:
+            self.previous = here.w, here.g
+        trials = line.trials
+        return SearchStep(here.f, alpha, alpha != 0, trials=len(trials) - 1, direction=line.d, search=trials)

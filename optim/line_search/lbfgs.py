@@ -7,32 +7,36 @@ H is γI, updated by each pair in turn. Unrolling those updates gives two loops,
     d ← γ d                              γ = sᵀy / yᵀy of the newest pair
     oldest to newest:   b = ρ yᵀd        d ← d + (a − b) s
 
-Cost: about one gradient a step, and two vectors a pair. A pair without positive curvature is skipped.
+Cost: about one gradient per step, and two vectors per pair. A pair without positive curvature is skipped.
 Nocedal and Wright (2006), Algorithms 7.4 and 7.5.
-
-Pairs are kept from batch to batch. A new batch's gradient lies mostly outside them, where H is just γI.
-The γ above reflects the stiffest directions and would crawl there, so a search takes γ = sᵀs / sᵀy,
-the inverse of the curvature along s.
 """
 
 import math
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
 
 from minidl.backends import Backend
-from minidl.interfaces import Array, Scalar
-from minidl.optim.base import LearningRate, SearchSpace
+from minidl.interfaces import Array, Operations, Scalar
+from minidl.optim import minibatch
+from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
-from minidl.optim.settings import count
+from minidl.validation import require_whole
+
+Pairs: TypeAlias = Sequence[tuple[Array, Array, float]]
+"""(s, y, ρ) for each pair, with the oldest first."""
 
 
 def add_multiple(d: Array, v: Array, a: Scalar) -> None:
     d += a * v
 
 
-def two_loops(backend: Backend, g: Array, pairs: list[tuple[Array, Array, Scalar]], gamma: float) -> Array:
-    """−Hg, from pairs (s, y, ρ) with the oldest first."""
+def two_loops(backend: Operations, g: Array, pairs: Pairs, gamma: float) -> Array:
+    """−Hg."""
     d, a = -g, []
     for s, y, rho in reversed(pairs):
         a.append(rho * (s @ d))
@@ -47,12 +51,11 @@ def two_loops(backend: Backend, g: Array, pairs: list[tuple[Array, Array, Scalar
 class LBFGS(LineSearchMethod):
     """`memory` is the number of pairs kept. See `LineSearchMethod` for the other settings."""
 
-    search_space: ClassVar[SearchSpace] = {
-        "lr": (0.2, 1.0),
-        "iterations": [1, 2, 4],
-        "max_trials": [2, 4, 20],
-        "batch_size": [64, 128, 256, 512],
-    }
+    mini_batch_adaptation = minibatch.LongerFirstMatrix
+
+    STATE = ["pairs", "gamma"]
+    pairs: Pairs = ()
+    gamma = 1.0
 
     def __init__(
         self,
@@ -64,9 +67,8 @@ class LBFGS(LineSearchMethod):
         max_trials: int | None = None,
     ) -> None:
         super().__init__(line_search, lr, iterations, max_trials)
-        self.memory = count("memory", memory)
-        self.pairs: list[tuple[Array, Array, float]] = []
-        self.gamma = 1.0
+        require_whole(1, memory=memory)
+        self.memory = memory
 
     def direction(self, here: Point) -> Array:
         return two_loops(here.objective.backend, here.g, self.pairs, self.gamma)
@@ -78,7 +80,27 @@ class LBFGS(LineSearchMethod):
         sy, yy = float(s @ y), float(y @ y)
         if 0 < sy < math.inf and 0 < yy < math.inf:
             self.pairs = [*self.pairs, (s, y, 1 / sy)][-self.memory :]
-            self.gamma = float(s @ s) / sy if self.mini_batches and self.searching else sy / yy
+            self.gamma = sy / yy
 
-    def restart(self) -> None:
-        self.pairs, self.gamma = [], 1.0
+    def forget(self) -> None:
+        self.pairs, self.gamma = (), 1.0
+
+    def inverse_hessian(self) -> "InverseHessian | None":
+        return InverseHessian(self.pairs, self.gamma) if self.pairs else None
+
+
+@dataclass
+class InverseHessian:
+    """H as an operator, which `minimize` returns as `hess_inv`."""
+
+    pairs: Pairs = field(repr=False)
+    gamma: float
+
+    def __matmul__(self, v: Array) -> Array:
+        v = np.asarray(v, float)
+        if v.ndim == 2:
+            return np.column_stack([self @ column for column in v.T])
+        return -two_loops(Backend(), v, self.pairs, self.gamma)
+
+    def todense(self) -> Array:
+        return self @ np.eye(len(self.pairs[0][0]))

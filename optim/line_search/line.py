@@ -1,6 +1,6 @@
 """An objective seen along one direction: the φ that a line search is given."""
 
-from functools import cached_property
+import math
 
 import numpy as np
 
@@ -17,18 +17,22 @@ class Point:
 
     def __init__(self, objective: Problem, w: Array) -> None:
         self.objective, self.w = objective, w
+        self.evaluation: tuple[Scalar, Array] | None = None
 
-    @cached_property
+    def is_at(self, objective: Problem, w: Array) -> bool:
+        return self.objective is objective and bool((self.w == w).all())
+
     def value_and_grad(self) -> tuple[Scalar, Array]:
-        return self.objective.value_and_grad(self.w)
+        self.evaluation = self.evaluation or self.objective.value_and_grad(self.w)
+        return self.evaluation
 
     @property
     def f(self) -> Scalar:
-        return self.value_and_grad[0]
+        return self.value_and_grad()[0]
 
     @property
     def g(self) -> Array:
-        return self.value_and_grad[1]
+        return self.value_and_grad()[1]
 
 
 class Line:
@@ -39,7 +43,7 @@ class Line:
         self.points = {0.0: origin}
         self.trials: list[Trial] = []
         self.start = self(0.0)
-        self.noise = 10 * float(np.finfo(d.dtype).eps) * abs(self.start.value)
+        self.rounding = 10 * float(np.finfo(d.dtype).eps) * abs(self.start.value)
 
     @property
     def downhill(self) -> bool:
@@ -54,6 +58,13 @@ class Line:
 
     def __call__(self, alpha: float) -> Trial:
         point = self.point(alpha)
-        value, slope = point.objective.backend.floats(point.f, point.g @ self.d)
-        self.trials.append(Trial(alpha, value, slope))
+        f, g = point.value_and_grad()
+        if self.trials and self.trials[-1].alpha == alpha:  # its value was asked for first
+            self.trials.pop()
+        self.trials.append(Trial(alpha, *point.objective.backend.floats(f, g @ self.d)))
         return self.trials[-1]
+
+    def value(self, alpha: float) -> float:
+        point = self.point(alpha)
+        self.trials.append(Trial(alpha, float(point.objective.value(point.w)), math.nan))
+        return self.trials[-1].value

@@ -13,11 +13,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from minidl.optim.settings import count
+from minidl.validation import require_whole
 
 
 class Trial(NamedTuple):
-    """α, φ(α) and φ′(α)."""
+    """α, φ(α) and φ′(α). The slope is NaN if the search did not ask for it."""
 
     alpha: float
     value: float
@@ -33,10 +33,13 @@ class Phi(Protocol):
 
     start: Trial
     """The trial at α = 0. Its slope is negative."""
-    noise: float
+    rounding: float
     """Values closer than this differ by rounding alone."""
 
     def __call__(self, alpha: float) -> Trial: ...
+
+    def value(self, alpha: float) -> float:
+        """φ(α) alone, which needs no gradient."""
 
 
 class LineSearch(Protocol):
@@ -45,10 +48,10 @@ class LineSearch(Protocol):
 
 @dataclass
 class FixedStep:
-    """No search: α is the optimizer's `lr`, and φ is never evaluated."""
+    """No search: α = 1, and φ is never evaluated. So the step is the optimizer's `lr` times d."""
 
     def __call__(self, phi: Phi, alpha: float) -> float:
-        return alpha
+        return 1.0
 
 
 @dataclass
@@ -65,19 +68,23 @@ class ExactStep:
 
 @dataclass
 class Armijo:
-    """Backtracking: halve α until it gives sufficient decrease."""
+    """Backtracking: halve α until it gives sufficient decrease. It needs values of φ alone."""
 
     c1: float = 1e-4
     max_trials: int = 30
 
     def __post_init__(self) -> None:
-        count("max_trials", self.max_trials)
+        require_whole(1, max_trials=self.max_trials)
         if not 0 < self.c1 < 1:
             raise ValueError(f"Armijo's condition needs 0 < c1 < 1, not c1={self.c1!r}")
 
     def __call__(self, phi: Phi, alpha: float) -> float:
         for _ in range(self.max_trials):
-            if decreases(phi, phi(alpha), self.c1):
+            change = phi.value(alpha) - phi.start.value
+            if abs(change) <= phi.rounding:
+                if decreases(phi, phi(alpha), self.c1):
+                    return alpha
+            elif -math.inf < change <= self.c1 * alpha * phi.start.slope:
                 return alpha
             alpha /= 2
         return 0.0
@@ -96,7 +103,7 @@ class StrongWolfe:
     max_trials: int = 20
 
     def __post_init__(self) -> None:
-        count("max_trials", self.max_trials)
+        require_whole(1, max_trials=self.max_trials)
         if not 0 < self.c1 < self.c2 < 1:
             raise ValueError(f"Wolfe's conditions need 0 < c1 < c2 < 1, not c1={self.c1!r}, c2={self.c2!r}")
 
@@ -105,7 +112,7 @@ class StrongWolfe:
         high = None  # once there is a bracket, its other end: φ falls from `low` towards it
         for _ in range(self.max_trials):
             trial, previous = phi(alpha), low
-            if not decreases(phi, trial, self.c1) or trial.value > low.value + phi.noise:
+            if not decreases(phi, trial, self.c1) or trial.value > low.value + phi.rounding:
                 high = trial
             elif abs(trial.slope) <= self.c2 * abs(phi.start.slope):
                 return alpha
@@ -114,7 +121,9 @@ class StrongWolfe:
                     high = low
                 low = trial
             alpha = (
-                extrapolate(previous, low, phi.noise) if high is None else interpolate(low, high, phi.noise)
+                extrapolate(previous, low, phi.rounding)
+                if high is None
+                else interpolate(low, high, phi.rounding)
             )
             if alpha == low.alpha:
                 break
@@ -124,29 +133,29 @@ class StrongWolfe:
 def decreases(phi: Phi, trial: Trial, c1: float) -> bool:
     """Sufficient decrease. Where rounding hides the change in φ, the mean slope measures it instead."""
     change = trial.value - phi.start.value
-    if abs(change) <= phi.noise:
+    if abs(change) <= phi.rounding:
         change = trial.alpha * (phi.start.slope + trial.slope) / 2
     return trial.finite and change <= c1 * trial.alpha * phi.start.slope
 
 
-def interpolate(low: Trial, high: Trial, noise: float = 0.0) -> float:
+def interpolate(low: Trial, high: Trial, rounding: float = 0.0) -> float:
     """The next α inside a bracket, kept off both ends so that the bracket shrinks."""
     width = high.alpha - low.alpha
     if width == 0 or not high.finite:
         return low.alpha + width / 4
-    share = (cubic_minimum(low, high, noise) - low.alpha) / width
-    return low.alpha + width * (min(max(share, 0.01), 0.9) if math.isfinite(share) else 0.5)
+    fraction = (cubic_minimum(low, high, rounding) - low.alpha) / width
+    return low.alpha + width * (min(max(fraction, 0.01), 0.9) if math.isfinite(fraction) else 0.5)
 
 
-def extrapolate(previous: Trial, low: Trial, noise: float) -> float:
+def extrapolate(previous: Trial, low: Trial, rounding: float) -> float:
     """The next α while φ still falls: further on, but not wildly so."""
-    alpha = cubic_minimum(previous, low, noise)
+    alpha = cubic_minimum(previous, low, rounding)
     return min(max(alpha, 1.1 * low.alpha), 100 * low.alpha) if alpha > low.alpha else 4 * low.alpha
 
 
-def cubic_minimum(a: Trial, b: Trial, noise: float = 0.0) -> float:
+def cubic_minimum(a: Trial, b: Trial, rounding: float = 0.0) -> float:
     """The minimum of the cubic with the values and slopes of a and b (their eq. 3.59); NaN if it has none."""
-    if abs(a.value - b.value) <= noise:
+    if abs(a.value - b.value) <= rounding:
         return secant_minimum(a, b)
     d1 = a.slope + b.slope - 3 * (a.value - b.value) / (a.alpha - b.alpha)
     square = d1 * d1 - a.slope * b.slope

@@ -22,7 +22,7 @@ FRAME_REWARD, PIPE_REWARD, CRASH_REWARD = 0.1, 1.0, -1.0
 class FlappyBird(gym.Env[Pixels, Any]):
     """One step is one frame. Action 1 flaps and 0 does not; `info["score"]` counts the pipes passed."""
 
-    metadata = {"render_modes": ["human", "rgb_array"], "render_fps": FRAMES_PER_SECOND}  # noqa: RUF012
+    metadata = {"render_modes": ["human", "rgb_array"], "render_fps": FRAMES_PER_SECOND}
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.observation_space = gym.spaces.Box(0, 255, (flappy_drawing.SIDE,) * 2, np.uint8)

@@ -10,12 +10,9 @@ from typing import Any, TypeAlias
 from minidl.interfaces import Stepper
 from minidl.optim import Optimizer, registry
 from minidl.optim.settings import choose
-from minidl.tasks.runs import plugins
+from minidl.tasks.runs import plugins, search_spaces
 
 Factory: TypeAlias = Callable[..., Any]
-
-LEARNING_RATES = (1e-4, 1.0)
-"""The range to search for an optimizer that takes `lr` and declares no ranges."""
 
 
 def make(name: str, **settings: Any) -> Stepper:
@@ -63,7 +60,7 @@ def takes_a_schedule(factory: Factory) -> bool:
 
 def search_space(factory: Factory) -> dict[str, Any]:
     """What to tune: the ranges that the optimizer declares, as far as its factory leaves them open."""
-    declared = getattr(_class_of(factory), "search_space", None) or {"lr": LEARNING_RATES}
+    declared = search_spaces.of(_class_of(factory))
     return {
         name: values for name, values in declared.items() if name in ("batch_size", *open_settings(factory))
     }

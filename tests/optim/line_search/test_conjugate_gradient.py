@@ -39,15 +39,14 @@ def test_two_steps_by_hand(beta):
 
 @pytest.mark.parametrize("beta", cg.BETAS)
 @pytest.mark.parametrize("g1", [-2.0, 1.0])
-@pytest.mark.parametrize("powell", [0.2, np.inf])
+@pytest.mark.parametrize("powell", [0.2, None])
 def test_an_uphill_or_undefined_direction_is_never_taken(beta, g1, powell):
-    optimizer, x = optim.ConjugateGradient(beta, "fixed", lr=1.0), np.zeros(1)
-    optimizer.powell = powell
+    optimizer, x = optim.ConjugateGradient(beta, "fixed", lr=1.0, restart=powell), np.zeros(1)
     optimizer.step(Function(np.sum, lambda x: [1.0]), x)
     step = optimizer.step(Function(lambda x: g1 * x[0], lambda x: [g1]), x)
     assert step.accepted
     assert -np.inf < g1 * optimizer.d[0] < 0
-    if powell < np.inf or beta == "pr":
+    if powell or beta == "pr":
         assert optimizer.d[0] == -g1
 
 

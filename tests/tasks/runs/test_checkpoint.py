@@ -61,8 +61,8 @@ def test_state_that_cannot_be_saved_is_named_and_the_old_file_stays(tmp_path, mo
     checkpoint = Checkpoint(tmp_path / "c.npz")
     checkpoint.save(model, held=Holder(n=1))
     before = checkpoint.path.read_bytes()
-    with pytest.raises(TypeError, match="cannot hold a set"):
-        checkpoint.save(model, held=Holder(n={1}))
+    with pytest.raises(TypeError, match="cannot hold a generator"):
+        checkpoint.save(model, held=Holder(n=(i for i in "ab")))
     assert checkpoint.path.read_bytes() == before
 
 

@@ -18,7 +18,7 @@ from tests.tasks.helpers import blobs, minidl, read
 SELF_DESTRUCTING = """
 import os
 from minidl import optim
-from minidl.tasks.checkpoint import Checkpoint
+from minidl.tasks.runs.checkpoint import Checkpoint
 
 Checkpoint.due = lambda self: self.interrupted or Mine.steps == 3
 

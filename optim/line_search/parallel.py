@@ -6,7 +6,7 @@ round, rank 0 tries the α that a search on its own would try, and the others tr
     α/2, 2α, α/4, 4α, ...        until a minimum is bracketed
     evenly spaced steps          inside the bracket from then on
 
-Cost: one gradient on each rank a round; the chosen trial's gradient is then sent to all.
+Cost: one gradient on each rank per round; the chosen trial's gradient is then sent to all.
 """
 
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class ParallelWolfe(StrongWolfe):
         if best.alpha > 0:
             owner, point = trials.index(best) % comm.size, line.point(best.alpha)
             g = mpi.broadcast(point.objective.backend, point.g if comm.rank == owner else line.d, owner)
-            point.value_and_grad = best.value, g
+            point.evaluation = best.value, g
         return best.alpha
 
 
@@ -55,7 +55,7 @@ def next_round(line: Line, low: Trial, trials: list[Trial], count: int) -> list[
     """The steps to try next. A minimum lies between `low` and the nearest trial that φ falls towards."""
     downhill = [trial for trial in (line.start, *trials) if low.slope * (trial.alpha - low.alpha) < 0]
     if not downhill:
-        return [extrapolate(line.start, low, line.noise) * 2**k for k in range(count)]
+        return [extrapolate(line.start, low, line.rounding) * 2**k for k in range(count)]
     high = min(downhill, key=lambda trial: abs(trial.alpha - low.alpha))
     spaced = [low.alpha + (high.alpha - low.alpha) * k / count for k in range(1, count)]
-    return [interpolate(low, high, line.noise), *spaced]
+    return [interpolate(low, high, line.rounding), *spaced]
