@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from minidl.tasks.cli.play import play
 from minidl.tasks.cli.reproduce import reproduce
 from minidl.tasks.cli.trace import trace
 from minidl.tasks.runs import ranks
+from minidl.tasks.runs.results import RunResult, Settings
 
 app = typer.Typer(
     help="Race optimizers on small networks. Start with: minidl compare",
@@ -32,12 +34,12 @@ def compare(
     optimizers: o.Optimizers = None,
     seeds: Annotated[int, Option(min=1, metavar="N", help="Runs of each optimizer.")] = 3,
     target: Annotated[
-        float | None, Option(metavar="X", help="Time the way to this accuracy (0 to 1), loss or return.")
+        float | None, Option(metavar="X", help="Measure the time to this accuracy (0 to 1), loss or return.")
     ] = None,
     epochs: o.Epochs = None,
     steps: o.Steps = None,
     seconds: o.Seconds = None,
-    preset: o.Preset = "tuned",
+    preset: o.Preset = None,
     lr: o.Lr = None,
     schedule: o.Schedule = None,
     batch_size: o.BatchSize = None,
@@ -48,13 +50,12 @@ def compare(
     out: o.Out = None,
     resume: o.Resume = False,
     backend: o.Backend = "numba",
-    dtype: o.Dtype = "float32",
+    dtype: o.ModelDtype = None,
     data_dir: o.DataDir = None,
 ) -> None:
-    """Race optimizers from the same weights, and write a report."""
+    """Race optimizers from the same weights, and write a report. The default preset is tuned."""
     from minidl.tasks.experiments import comparison, presets
     from minidl.tasks.experiments.runner import Runner
-    from minidl.tasks.runs import folders
 
     runner = Runner(data_dir)
     names = o.names(optimizers, presets.PAPER_OPTIMIZERS if preset == "paper" else presets.DEFAULT_OPTIMIZERS)
@@ -62,7 +63,8 @@ def compare(
     given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
     setups = presets.settings_for_all(runner, tasks, o.optimizer_options(names, lr, set_), preset, given)
-    comparison.race(runner, setups, seeds, target, folders.choose("compare", out, resume))
+    setups = _resumed(setups, "compare", out, given) if resume else setups
+    _exit_unless_any_ok(comparison.race(runner, setups, seeds, target, out, resume).results)
 
 
 @app.command()
@@ -73,7 +75,7 @@ def train(
     epochs: o.Epochs = None,
     steps: o.Steps = None,
     seconds: o.Seconds = None,
-    preset: o.Preset = "defaults",
+    preset: o.Preset = None,
     lr: o.Lr = None,
     schedule: o.Schedule = None,
     batch_size: o.BatchSize = None,
@@ -84,22 +86,22 @@ def train(
     out: o.Out = None,
     resume: o.Resume = False,
     backend: o.Backend = "numba",
-    dtype: o.Dtype = "float32",
+    dtype: o.ModelDtype = None,
     data_dir: o.DataDir = None,
 ) -> None:
     """Train with one optimizer; write result.json and a checkpoint."""
     from minidl.tasks.experiments import presets, single
     from minidl.tasks.experiments.runner import Runner
-    from minidl.tasks.runs import folders
 
     runner = Runner(data_dir)
     given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
     given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype, "seed": seed}
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
     given |= {"options": o.optimizer_options([optimizer], lr, set_)[optimizer]}
-    settings = presets.settings_for(runner, task, optimizer, preset, given)
-    folder = folders.choose(f"train-{Path(task).stem}-{optimizer.rpartition(':')[2]}".lower(), out, resume)
-    single.train(runner, settings, folder, resume=resume)
+    settings = presets.settings_for(runner, task, optimizer, preset or "defaults", given)
+    if resume:
+        (settings,) = _resumed([settings], single.folder_name(settings), out, given)
+    _exit_unless_any_ok([single.train(runner, settings, out, resume=resume)])
 
 
 @app.command()
@@ -119,13 +121,12 @@ def tune(
     out: o.Out = None,
     resume: o.Resume = False,
     backend: o.Backend = "numba",
-    dtype: o.Dtype = "float32",
+    dtype: o.ModelDtype = None,
     data_dir: o.DataDir = None,
 ) -> None:
     """Search each optimizer's settings on a validation split."""
     from minidl.tasks.experiments import presets, tuning_report
     from minidl.tasks.experiments.runner import Runner
-    from minidl.tasks.runs import folders
 
     if ranges not in ("own", "paper"):
         raise ValueError(f"--ranges is own or paper, not {ranges!r}")
@@ -136,7 +137,33 @@ def tune(
     given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
     setups = presets.settings_for_all(runner, tasks, options, "defaults", given)
     keep = {name: [*own, *(["batch_size"] if batch_size else [])] for name, own in options.items()}
-    tuning_report.tune(runner, setups, trials, ranges == "paper", keep, folders.choose("tune", out, resume))
+    setups = _resumed(setups, "tune", out, given) if resume else setups
+    found, folder = tuning_report.tune(runner, setups, trials, ranges == "paper", keep, out, resume)
+    _exit_unless_any_ok(found.trials)
+
+    race = ["minidl", "compare", *found.preset(), "--optimizers", ",".join(options)]
+    same = {"epochs": epochs, "steps": steps, "seconds": seconds, "model": model, "dtype": dtype}
+    same |= {"backend": None if backend == "numba" else backend, "data-dir": data_dir}
+    for name, value in [*same.items(), *(("agent", pair) for pair in agent or [])]:
+        race += [] if value is None else [f"--{name}", str(value)]
+    preset = f"./{folder}" if str(folder) in presets.PRESETS else str(folder)
+    print(f"Race them: {shlex.join([*race, '--preset', preset])}")
+
+
+def _resumed(setups: list[Settings], name: str, out: Path | None, given: dict[str, Any]) -> list[Settings]:
+    """A resumed command keeps the budget that it began with, unless the user gives one."""
+    from minidl.tasks.experiments import presets
+    from minidl.tasks.runs import folders
+
+    if any(given[budget] is not None for budget in presets.BUDGETS):
+        return setups
+    plan = folders.stored_plan(name, out)
+    return [presets.with_stored_budget(settings, plan) for settings in setups]
+
+
+def _exit_unless_any_ok(results: list[RunResult]) -> None:
+    if not any(result.ok for result in results):
+        raise typer.Exit(1)
 
 
 for command in (reproduce, trace, gradcheck, play):

@@ -29,27 +29,34 @@ Epochs = Annotated[int | None, Option(metavar="N", help="Passes over the trainin
 Steps = Annotated[int | None, Option(metavar="N", help="Optimizer steps; in a game, environment steps.")]
 Seconds = Annotated[float | None, Option(metavar="S", help="Training time, without compiling.")]
 
-Preset = Annotated[str, Option(metavar="NAME", help="tuned, paper, defaults, or the folder of a tune.")]
+Preset = Annotated[
+    str | None, Option(metavar="NAME", help="tuned, paper, defaults, or a folder that tune wrote.")
+]
 Lr = Annotated[float | None, Option(metavar="X", help="The learning rate at the start.")]
 Schedule = Annotated[
     str | None,
     Option(metavar="NAME", help="linear, constant, cosine, exponential, inverse-time, time-based or step."),
 ]
-BatchSize = Annotated[str | None, Option(metavar="N|full", help="Samples a step.")]
+BatchSize = Annotated[str | None, Option(metavar="N|full", help="Samples per step.")]
 Set = Annotated[
     list[str] | None,
     Option(
         "--set", metavar="[OPT.]KEY=VALUE", help="Any setting of the optimizers, or of one: lbfgs.memory=5."
     ),
 ]
-Loss = Annotated[str | None, Option(metavar="NAME", help="Descend cross-entropy, mse or hinge.")]
+Loss = Annotated[
+    str | None, Option(metavar="NAME", help="The loss to minimize: cross-entropy, mse or hinge.")
+]
 Agent = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of Q-learning: gamma=0.9.")]
 Model = Annotated[str | None, Option(metavar="FILE.py:NAME", help="A function that returns your network.")]
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Default: a new folder under runs/.")]
-Resume = Annotated[bool, Option("--resume", help="Go on in --out, or in the latest folder.")]
+Resume = Annotated[bool, Option("--resume", help="Continue in --out, or in the latest folder.")]
 Backend = Annotated[str, Option(metavar="NAME", help="numba, numpy or cupy.")]
 Dtype = Annotated[str, Option(metavar="NAME", help="float32 or float64.")]
+ModelDtype = Annotated[
+    str | None, Option(metavar="NAME", help="float32 or float64. Default: the model's own.")
+]
 DataDir = Annotated[Path | None, Option(metavar="DIR", help="The data sets' folder. Default: $MINIDL_DATA.")]
 
 

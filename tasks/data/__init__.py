@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from minidl.tasks.data import builtin
@@ -20,15 +21,19 @@ def load(task: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None =
     Published sets are read from `data_dir` (by default `MINIDL_DATA`, or else the user's cache folder),
     and downloaded if they are not there.
     """
-    match task:
-        case "digits":
-            return builtin.digits()
-        case "sinc":
-            return builtin.sinc()
-        case "mnist" | "fashion-mnist":
-            return builtin.mnist(task, data_dir)
-        case "cifar10":
-            return builtin.cifar10(data_dir)
     if Path(task).suffix.lower() == ".npz":
         return from_npz(Path(task).expanduser())
-    raise ValueError(f"unknown data set {str(task)!r}; choose from {', '.join(NAMES)}, or give an .npz file")
+    match task:
+        case "digits":
+            dataset = builtin.digits()
+        case "sinc":
+            dataset = builtin.sinc()
+        case "mnist" | "fashion-mnist":
+            dataset = builtin.mnist(task, data_dir)
+        case "cifar10":
+            dataset = builtin.cifar10(data_dir)
+        case _:
+            raise ValueError(
+                f"unknown data set {str(task)!r}; choose from {', '.join(NAMES)}, or give an .npz file"
+            )
+    return replace(dataset, built_in=True)

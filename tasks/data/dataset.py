@@ -71,6 +71,7 @@ class Dataset:
     """The name of each label, or None for regression."""
     x_units: Units | None = None
     y_units: Units | None = None
+    built_in: bool = False
 
     @classmethod
     def standardized(cls, name: str, train: Part, test: Part, classes: tuple[str, ...] | None) -> Dataset:
@@ -102,7 +103,7 @@ class Dataset:
     def in_user_units(self, model: Sequential) -> Sequential:
         """A copy of a model trained on this data that takes raw inputs and predicts in the targets' units."""
         layers: list[Layer] = list(model.layers)
-        if x := self.x_units:
+        if (x := self.x_units) and not self.built_in:
             layers.insert(0, Rescale(tuple(x.scale.tolist()), tuple((-x.mean * x.scale).tolist())))
         if y := self.y_units:
             layers.append(Rescale(tuple(y.std.tolist()), tuple(y.mean.tolist())))
@@ -110,6 +111,9 @@ class Dataset:
         result.params[...] = model.params
         result.classes = self.classes
         return result
+
+    def describe(self) -> str:
+        return "classification" if self.classes else "regression"
 
     def __repr__(self) -> str:
         return (

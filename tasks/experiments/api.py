@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import copy
-import inspect
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from minidl import CrossEntropy, Hinge, Layer, Loss, Sequential
+from minidl import CrossEntropy, Hinge, Loss, Sequential
 from minidl.tasks import data as datasets
 from minidl.tasks.experiments import comparison, presets, tuning
 from minidl.tasks.experiments.comparison import Comparison
 from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.experiments.tuning import Tuning
-from minidl.tasks.runs import folders
+from minidl.tasks.runs import fingerprints, folders, ranks
 from minidl.tasks.runs.optimizers import Factory, find
 from minidl.tasks.runs.results import Settings
+from minidl.tasks.runs.user_model import MakeModel, UserModel
+from minidl.validation import require_whole
 
-MakeModel: TypeAlias = Callable[..., Sequential | Iterable[Layer]]
 Optimizers: TypeAlias = Mapping[str, Any] | Iterable[str]
 
 
@@ -43,28 +44,35 @@ def compare(
 ) -> Comparison:
     """Tune each optimizer in `trials` runs on a validation split (0: not at all), then race them.
 
-    make_model: returns a Sequential or a list of layers. Given a `seed`, it draws its own weights.
+    make_model: returns a Sequential or a list of layers. Fresh weights are drawn again for each seed,
+        by make_model itself if it takes a `seed`. Trained weights are kept.
     data: (x_train, y_train) with or without (x_test, y_test), a data set's name, an .npz file or a Dataset.
     optimizers: names, or a mapping from labels to names, classes, functions or instances.
     batch_size: a number or "full", for all optimizers; by default each has its own, and it is tuned.
-    out: a folder that gets each run as it ends, and the report; `resume` goes on from what is there.
+    out: a folder that gets each run as it ends, and the report; `resume` goes on from what is there,
+        if the data, the model, the loss and the optimizers are still the same.
     """
     budget = {"epochs": epochs, "steps": steps, "seconds": seconds, "batch_size": batch_size}
-    runner, setups = _prepare(make_model, loss, data, optimizers, budget, progress)
-    folder = None if out is None else Path(out)
-    comparison.seeded(setups, seeds)  # A bad count is refused before the tuning, not after it.
-    if folder:
-        plan = {"command": "tasks.compare", "seeds": seeds, "trials": trials, **comparison.describe(setups)}
-        model = runner.model(setups[0])
-        folders.claim(folder, plan | {"model": repr(model), "loss": type(loss).__name__}, resume=resume)
-    tuned = None
-    if trials:
-        keep = {s.optimizer: ["batch_size"] for s in setups if batch_size}
-        tuned = tuning.search(runner, setups, trials, folder, keep=keep)
-        setups = [replace(s, **tuned.chosen(s.task, s.optimizer)) for s in setups]
-    result = Comparison(runner.run_all(comparison.seeded(setups, seeds), folder), target, tuned)
-    if folder:
-        result.write(folder)
+    runner, setups = _prepare(make_model, loss, data, optimizers, budget, progress, saved=out is not None)
+    require_whole(1, seeds=seeds)
+    require_whole(0, trials=trials)
+    comparison.check_target(runner, setups, target)
+    if resume and out is None:
+        raise ValueError("resume=True needs out, the folder to go on from")
+    with ExitStack() as stack:
+        folder = None
+        if out is not None:
+            plan = {"command": "tasks.compare", "seeds": seeds, "trials": trials, "batch_size": batch_size}
+            plan |= _describe(runner, setups, seeds)
+            folder = stack.enter_context(folders.hold(Path(out), plan, resume, needs_resume=True))
+        tuned = None
+        if trials:
+            keep = {s.optimizer: ["batch_size"] for s in setups if batch_size}
+            tuned = tuning.search(runner, setups, trials, folder, keep=keep)
+            setups = [replace(s, **tuned.chosen(s.task, s.optimizer)) for s in setups]
+        result = Comparison(runner.run_all(comparison.seeded(setups, seeds), folder), target, tuned)
+        if folder:
+            ranks.first(result.write, folder)
     return result
 
 
@@ -82,7 +90,7 @@ def tune(
 ) -> Tuning:
     """The search alone, with the arguments of `compare`. The test set goes unseen."""
     budget = {"epochs": epochs, "steps": steps, "seconds": seconds}
-    return tuning.search(*_prepare(make_model, loss, data, optimizers, budget, progress), trials)
+    return tuning.search(*_prepare(make_model, loss, data, optimizers, budget, progress, saved=False), trials)
 
 
 def _prepare(
@@ -92,31 +100,38 @@ def _prepare(
     optimizers: Optimizers,
     given: dict[str, Any],
     progress: bool,
+    saved: bool,
 ) -> tuple[Runner, list[Settings]]:
-    if isinstance(make_model, Sequential) or not callable(make_model):
-        raise TypeError("make_model must be a function that returns a model, such as lambda: model")
-
-    def seeded_model(seed: int) -> Sequential:
-        draws_its_own = "seed" in inspect.signature(make_model).parameters
-        made = make_model(seed=seed) if draws_its_own else make_model()
-        if not isinstance(made, Sequential):
-            return Sequential(made, seed)
-        return made.to() if draws_its_own else Sequential(made.layers, seed, made.dtype, made.backend)
-
+    own = UserModel(make_model)
     names = optimizers.split(",") if isinstance(optimizers, str) else optimizers
     entries = names if isinstance(names, Mapping) else {name: name for name in names}
     if not entries or not all(isinstance(label, str) for label in entries):
         raise TypeError('optimizers must be names, or a mapping such as {"mine": MyOptimizer}')
     factories = {label: _factory(entry) for label, entry in entries.items()}
-    model = seeded_model(0)
+    model = own.original()
     dataset = _dataset(data, model, loss)
-    runner = Runner(None, {dataset.name: dataset}, factories, seeded_model, loss, silent=not progress)
+    runner = Runner(None, {dataset.name: dataset}, factories, own, loss, silent=not progress)
     given = given | {"backend": model.backend.name, "dtype": model.dtype.name}
     setups = presets.settings_for_all(
         runner, [dataset.name], {label: {} for label in entries}, "defaults", given
     )
-    runner.check(setups)
+    runner.check(setups, saved=saved)
+    runner.announce(setups)
     return runner, setups
+
+
+def _describe(runner: Runner, setups: list[Settings], seeds: int) -> dict[str, Any]:
+    """Entries of plan.json for all that decides these runs, the objects behind their names included."""
+    models = [runner.model(replace(setups[0], seed=seed)) for seed in range(seeds)]
+    assert models[0]
+    plan: dict[str, Any] = {f"{s.optimizer} on {s.task}": asdict(s) for s in setups}
+    plan |= fingerprints.of_settings("the data", runner.dataset(setups[0].task))
+    plan |= fingerprints.of_settings("the loss", runner.loss)
+    plan["the checksum of the model's layers"] = fingerprints.checksum(models[0].layers)
+    plan["the checksum of the model's weights"] = fingerprints.checksum(models)
+    for settings in setups:
+        plan |= fingerprints.of_settings(settings.optimizer, runner.optimizer(settings))
+    return plan
 
 
 def _factory(entry: Any) -> Factory:

@@ -12,14 +12,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from minidl.tasks.experiments.runner import Runner, files_of, folder_of
+from minidl.tasks.experiments.runner import Runner, folder_of
 from minidl.tasks.experiments.tuning import Tuning
 from minidl.tasks.reports import summary
 from minidl.tasks.reports.report import Report
-from minidl.tasks.runs import display, environment, folders, ranks
+from minidl.tasks.runs import display, environment, fingerprints, folders, ranks
 from minidl.tasks.runs.results import RunResult, Settings, read_json, write_json
+from minidl.validation import require_whole
 
-SPREAD = "Lines are medians over seeds and bands span all seeds. A × at the top marks a run that diverged."
+SPREAD = "Lines are medians over seeds and bands span all seeds. A × at the top marks a failed run."
 
 
 @dataclass(repr=False)
@@ -45,11 +46,13 @@ class Comparison:
 
     def save(self, folder: str | PathLike[str]) -> Path:
         """Write the report and its data into a folder that holds none yet. Returns the report's path."""
-        folders.refuse_to_overwrite(Path(folder), folders.REPORT_FILES)
-        return self.write(Path(folder))
+        with folders.locked(Path(folder)):
+            folders.refuse_to_overwrite(Path(folder), folders.REPORT_FILES)
+            folders.refuse_if_claimed(Path(folder))
+            return self.write(Path(folder))
 
     def write(self, folder: Path) -> Path:
-        folder.mkdir(parents=True, exist_ok=True)
+        """The same, into a folder that the caller holds."""
         write_results(folder, {"": self.results}, environment=self.environment, target=self.target)
         return self.report.save(folder)
 
@@ -91,31 +94,46 @@ class Comparison:
         return list(summary.group(self.results, "task").values())
 
 
-def race(runner: Runner, setups: Sequence[Settings], seeds: int, target: float | None, out: Path) -> None:
-    """`minidl compare`: run each entrant with each seed, after the last run that finished in `out`."""
+def race(
+    runner: Runner,
+    setups: Sequence[Settings],
+    seeds: int,
+    target: float | None,
+    out: Path | None,
+    resume: bool,
+) -> Comparison:
+    """`minidl compare`: run each setup with each seed. Runs that have finished in `out` are kept."""
     runner.check(setups)
-    budgets = {settings.task: settings.budget() for settings in setups}
-    if target and target > 1 and any(getattr(runner.dataset(task), "classes", None) for task in budgets):
+    check_target(runner, setups, target)
+    tasks = list(dict.fromkeys(settings.task for settings in setups))
+    with folders.hold(out, {"command": "compare", "seeds": seeds, **describe(setups)}, resume) as folder:
+        budgets = (" or ".join(dict.fromkeys(s.budget() for s in setups if s.task == task)) for task in tasks)
+        lengths = " and ".join(f"{budget} on {task}" for budget, task in zip(budgets, tasks))
+        display.say(
+            f"Racing {len(setups) // len(tasks)} optimizers × {seeds} seeds for {lengths}, into {folder}"
+        )
+        comparison = Comparison(runner.run_all(seeded(setups, seeds), folder), target)
+        if ranks.is_first():
+            comparison.print()
+            display.say(f"\nReport: {comparison.write(folder)}")
+    return comparison
+
+
+def check_target(runner: Runner, setups: Sequence[Settings], target: float | None) -> None:
+    if target and target > 1 and any(getattr(runner.dataset(s.task), "classes", None) for s in setups):
         raise ValueError(f"a target accuracy goes from 0 to 1, so {target:g} cannot be met")
-    folders.claim(out, {"command": "compare", "seeds": seeds, **describe(setups)}, resume=True)
-    lengths = " and ".join(f"{budget} on {task}" for task, budget in budgets.items())
-    display.say(f"Racing {len(setups) // len(budgets)} optimizers × {seeds} seeds for {lengths}, into {out}")
-    comparison = Comparison(runner.run_all(seeded(setups, seeds), out), target)
-    if ranks.is_first():
-        comparison.print()
-        display.say(f"\nReport: {comparison.write(out)}")
 
 
 def seeded(setups: Sequence[Settings], seeds: int, *within: str) -> dict[str, Settings]:
-    """Seed by seed, so that a spell of load on the machine does not fall on one optimizer alone."""
-    if seeds < 1:
-        raise ValueError(f"seeds must be at least 1, got {seeds}")
+    """The runs, ordered by seed, so that a busy period on the machine slows all optimizers alike."""
+    require_whole(1, seeds=seeds)
     runs = [replace(settings, seed=settings.seed + i) for i in range(seeds) for settings in setups]
     return {folder_of(settings, *within): settings for settings in runs}
 
 
 def describe(setups: Sequence[Settings]) -> dict[str, Any]:
-    return {f"{s.optimizer} on {s.task}": asdict(s) for s in setups} | files_of(setups)
+    """These setups as entries of plan.json."""
+    return {f"{s.optimizer} on {s.task}": asdict(s) for s in setups} | fingerprints.of_files(setups)
 
 
 def write_results(folder: Path, parts: Mapping[str, Sequence[RunResult]], **facts: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,22 +10,24 @@ from typing import Any
 
 from minidl import optim
 from minidl.optim.registry import FACTORIES
-from minidl.tasks.data import Dataset
+from minidl.tasks.data import NAMES, Dataset
 from minidl.tasks.experiments.runner import Runner
-from minidl.tasks.runs import optimizers
+from minidl.tasks.runs import display, optimizers
 from minidl.tasks.runs.results import Settings, read_json
 
 DEFAULT_OPTIMIZERS = ("sgd", "adam", "cg", "lbfgs", "lm", "stochastic-lm")
 PAPER_OPTIMIZERS = ("sgd", "cg", "lbfgs", "lm")
 
+PRESETS = ("defaults", "tuned", "paper")
+
 TUNED = Path(__file__).with_name("tuned.json")
 """The output of the `minidl tune` command that it names."""
 
 RACE_SECONDS = 5.0
-"""A run's budget in a race on large data, where an epoch of LM costs some 30 of SGD's."""
+"""A run's budget in a race on a large built-in set, where an epoch of LM costs about 30 of SGD's."""
 
 _SMALL = 100_000  # values in the training inputs
-_BUDGETS = ("epochs", "steps", "seconds")
+BUDGETS = ("epochs", "steps", "seconds")
 _BATCH_SIZES = {"bfgs": 512, "stochastic-lm": 256}
 # These optimizers' own rates are meant for runs far longer than ours.
 _LEARNING_RATES = {"gd": 0.1, "sgd": 0.1, "adam": 0.003, "adamw": 0.003}
@@ -34,10 +37,10 @@ def settings_for_all(
     runner: Runner,
     tasks: Sequence[str] | None,
     options: Mapping[str, dict[str, Any]],
-    preset: str,
+    preset: str | None,
     given: Mapping[str, Any],
 ) -> list[Settings]:
-    """The field of a race: on each task, each optimizer that `options` names."""
+    """The setups of a race: on each task, each optimizer that `options` names."""
     return [
         settings_for(runner, task, name, preset, {**given, "options": own}, race=True)
         for task in dict.fromkeys(tasks or ["digits"])
@@ -46,33 +49,61 @@ def settings_for_all(
 
 
 def settings_for(
-    runner: Runner, task: str, optimizer: str, preset: str, given: Mapping[str, Any], *, race: bool = False
+    runner: Runner,
+    task: str,
+    optimizer: str,
+    preset: str | None,
+    given: Mapping[str, Any],
+    *,
+    race: bool = False,
 ) -> Settings:
-    """`given` holds fields of Settings, where None means that the user left it open."""
+    """`given` holds fields of Settings, with None for those not given. No preset means our tuned one."""
     given = {name: value for name, value in given.items() if value is not None}
     if given.get("batch_size") == "full":
         given["batch_size"] = None
+    if own := runner.user_model(given.get("model")):
+        given.setdefault("dtype", own.original().dtype.name)
     factory, dataset = runner.factory(optimizer), runner.dataset(task)
     fields: dict[str, Any] = {"task": task, "optimizer": optimizer, "options": {}, "agent": {}}
     if dataset:
         fields |= _data_defaults(dataset, optimizer, factory, race)
     else:
         fields |= _game_defaults(task, optimizer, given)
-    fields |= _preset(preset, task, optimizer, is_game=dataset is None, own_model=not given.get("model"))
-    if any(budget in given for budget in _BUDGETS):
-        fields |= dict.fromkeys(_BUDGETS)
+    fields |= _preset(preset, task, optimizer, is_game=dataset is None, default_model=not given.get("model"))
+    if any(budget in given for budget in BUDGETS):
+        fields |= dict.fromkeys(BUDGETS)
     merged = {name: fields[name] | given.get(name, {}) for name in ("options", "agent")}
     settings = Settings(**fields | given | merged)
+    if dataset and not (settings.epochs or settings.steps or settings.seconds):
+        settings = replace(settings, steps=default_steps(dataset, settings.batch_size))
     if dataset and settings.agent:
         raise ValueError(f"agent settings are for games, and {task} is a data set")
     return with_decay(runner, settings)
 
 
+def default_steps(dataset: Dataset, batch_size: int | None) -> int:
+    """The budget for a user's data. It is counted in steps, so that more samples never get fewer."""
+    if batch_size is None:
+        return 100
+    samples = len(dataset.x_train)
+    enough = 128_000 if dataset.x_train.ndim > 2 else 640_000  # Images cost far more than vectors.
+    visited = max(min(20 * samples, enough), 2 * samples)
+    return max(math.ceil(visited / batch_size), 1000)
+
+
+def with_stored_budget(settings: Settings, plan: Mapping[str, Any]) -> Settings:
+    """`settings` with the budget that they have in the plan.json of an earlier attempt, if any."""
+    stored = plan.get(f"{settings.optimizer} on {settings.task}", plan)
+    if stored.get("task") != settings.task:
+        return settings
+    return replace(settings, **{name: stored.get(name) for name in BUDGETS})
+
+
 def with_decay(runner: Runner, settings: Settings) -> Settings:
     """On mini-batches of a data set, a learning rate falls linearly to 0 unless a schedule is named."""
-    open_to_it = "lr" in settings.options and settings.schedule is None and settings.batch_size
+    may_decay = "lr" in settings.options and settings.schedule is None and settings.batch_size
     factory = runner.factory(settings.optimizer)
-    if open_to_it and runner.dataset(settings.task) and optimizers.takes_a_schedule(factory):
+    if may_decay and runner.dataset(settings.task) and optimizers.takes_a_schedule(factory):
         return replace(settings, schedule="linear")
     return settings
 
@@ -100,40 +131,60 @@ def _data_defaults(dataset: Dataset, name: str, factory: optimizers.Factory, rac
     fields: dict[str, Any] = {"batch_size": None if name in optim.FULL_BATCH else batch_size}
     if lr := optimizers.first_lr(factory):
         fields["options"] = {"lr": _LEARNING_RATES.get(name, lr) if factory is FACTORIES.get(name) else lr}
-    if dataset.x_train.size <= _SMALL:
-        return fields | {"epochs": 20 if samples >= 1000 else 100, "evaluations": 30}
-    return fields | ({"seconds": RACE_SECONDS} if race else {"epochs": 2, "evaluations": 5})
+    is_small = dataset.x_train.size <= _SMALL
+    fields["evaluations"] = 30 if is_small else 10 if race else 5
+    if dataset.built_in:
+        fields |= {"epochs": 20} if is_small else {"seconds": RACE_SECONDS} if race else {"epochs": 2}
+    return fields
 
 
 def _game_defaults(task: str, optimizer: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    from minidl.tasks import data, rl
+    from minidl.tasks import rl  # Gymnasium is slow to import, and only games need it.
 
     try:
         fields = rl.defaults(task, optimizer)
     except ValueError as error:
         if not isinstance(error.__context__, Exception):  # The environment exists, but does not suit.
             raise
-        tasks = ", ".join((*data.NAMES, "cartpole", "flappy"))
+        tasks = ", ".join((*NAMES, "cartpole", "flappy"))
         raise ValueError(f"{task!r} is not a task ({tasks}) or an .npz file, and {error}") from None
     if "epochs" in given or "seconds" in given:
         raise ValueError(f"{task} is a game, so give its budget in environment steps")
     return fields
 
 
-def _preset(preset: str, task: str, optimizer: str, is_game: bool, own_model: bool) -> dict[str, Any]:
+def _preset(
+    preset: str | None, task: str, optimizer: str, is_game: bool, default_model: bool
+) -> dict[str, Any]:
     """What a preset says of this run, which may be nothing."""
-    if preset == "defaults" or (preset == "tuned" and not own_model):
+    if preset in PRESETS and (Path(preset).is_file() or Path(preset, "tuned.json").exists()):
+        raise ValueError(
+            f"--preset {preset} could mean the built-in preset or your own tuning: "
+            f"write ./{preset} for yours, or rename yours"
+        )
+    if preset == "defaults":
         return {}
     if preset == "paper":
         return table_1(task, optimizer, is_game)
-    path = TUNED if preset == "tuned" else Path(preset)
-    if not path.exists():
+    if preset is None or preset == "tuned":
+        return _read_tuned(TUNED).get(task, {}).get(optimizer, {}) if default_model else {}
+    if not Path(preset).exists():
         raise ValueError(f"unknown preset {preset!r}: choose tuned, paper, defaults, or what tune wrote")
+    by_task = _read_tuned(Path(preset))
+    if task not in by_task:
+        raise ValueError(f"{preset} has settings for {', '.join(by_task)}, but not for {task}")
+    if optimizer not in by_task[task]:
+        display.say(f"{preset} has no settings for {optimizer} on {task}, so it keeps its defaults.")
+    return by_task[task].get(optimizer, {})
+
+
+def _read_tuned(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
+    """The chosen fields of Settings, by task and optimizer."""
+    fields = ("options", "schedule", "batch_size")
     try:
-        by_task = read_json(path / "tuned.json" if path.is_dir() else path)["settings"]
-        if preset != "tuned" and task not in by_task:
-            raise ValueError(f"{preset} has settings for {', '.join(by_task)}, but not for {task}")
-        chosen = by_task.get(task, {}).get(optimizer)
-        return {name: chosen[name] for name in ("options", "schedule", "batch_size")} if chosen else {}
+        return {
+            task: {optimizer: {name: chosen[name] for name in fields} for optimizer, chosen in found.items()}
+            for task, found in read_json(path / "tuned.json" if path.is_dir() else path)["settings"].items()
+        }
     except (KeyError, TypeError, AttributeError):
-        raise ValueError(f"{preset} is not a tuned.json that `minidl tune` wrote") from None
+        raise ValueError(f"{path} is not a tuned.json that `minidl tune` wrote") from None

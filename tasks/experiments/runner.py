@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from minidl import MSE, CrossEntropy, Hinge, Layer, Loss, Objective, Sequential
+from minidl import MSE, CrossEntropy, Hinge, Loss, Objective, Sequential
 from minidl.interfaces import Stepper
 from minidl.tasks import data, networks
-from minidl.tasks.runs import fingerprints, folders, optimizers, plugins, ranks, supervised
+from minidl.tasks.runs import display, folders, optimizers, plugins, ranks, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
-from minidl.tasks.runs.display import Bars
-from minidl.tasks.runs.results import Progress, RunResult, Settings, read_json
+from minidl.tasks.runs.results import Progress, RunResult, Settings, as_json
+from minidl.tasks.runs.user_model import UserModel
 
 LOSSES: dict[str, Loss] = {"cross-entropy": CrossEntropy(), "mse": MSE(), "hinge": Hinge()}
 
@@ -28,15 +27,25 @@ class Runner:
     datasets: dict[str, data.Dataset] = field(default_factory=dict)
     factories: Mapping[str, optimizers.Factory] = field(default_factory=dict)
     make_model: Callable[[int], Sequential] | None = None
-    """From a seed."""
+    """Gives the model for a seed."""
     loss: Loss | None = None
     silent: bool = False
+    _user_models: dict[str, UserModel] = field(default_factory=dict, init=False)
+    _announced: set[str] = field(default_factory=set, init=False)
 
     def dataset(self, task: str) -> data.Dataset | None:
         """The task's data, loaded once, or None if it is a game."""
-        if task not in self.datasets and (task in data.NAMES or task.lower().endswith(".npz")):
+        if task not in self.datasets and (task in data.NAMES or is_file(task)):
             self.datasets[task] = data.load(task, self.data_dir)
         return self.datasets.get(task)
+
+    def user_model(self, name: str | None) -> UserModel | None:
+        """The model that `name` means, if it has the form file.py:make."""
+        if name is None or "." not in name:
+            return None
+        if name not in self._user_models:
+            self._user_models[name] = UserModel(plugins.load(name), name)
+        return self._user_models[name]
 
     def factory(self, name: str) -> optimizers.Factory:
         return self.factories.get(name) or optimizers.find(name)
@@ -49,48 +58,79 @@ class Runner:
 
     def model(self, settings: Settings) -> Sequential | None:
         """The model with this seed's initial weights, or None for a game's own."""
+        seed, dtype, backend = settings.seed, settings.dtype, settings.backend
+        dataset, own = self.dataset(settings.task), self.user_model(settings.model)
         if self.make_model:
-            return self.make_model(settings.seed)
-        layers = self._layers(settings)
-        return None if layers is None else Sequential(layers, settings.seed, settings.dtype, settings.backend)
+            return self.make_model(seed)
+        if own:
+            return own(seed, dtype, backend)
+        if settings.model or settings.task in data.NAMES:
+            layers = networks.layers(settings.model or settings.task)
+        elif dataset:
+            layers = networks.default_layers(dataset.input_shape, dataset.outputs)
+        else:
+            return None
+        return Sequential(layers, seed, dtype, backend)
 
-    def check(self, plan: Sequence[Settings]) -> None:
-        """Raise now whatever would stop one of these runs at its start."""
+    def check(self, plan: Sequence[Settings], *, saved: bool = True) -> None:
+        """Raise now whatever would stop one of these runs from starting, or from being saved."""
         for settings in plan:
             self.optimizer(settings)
         for settings in {settings.task: settings for settings in plan}.values():
             model, dataset = self.model(settings), self.dataset(settings.task)
+            if model and saved:
+                as_json(model.describe())
             if model and dataset:
-                labels_at_both_ends = [0, int(dataset.y_train.argmax()) if dataset.classes else 0]
-                x, y = dataset.x_train[labels_at_both_ends], dataset.y_train[labels_at_both_ends]
-                Objective(model, self._losses(settings, dataset)[1], x, y)
+                largest = np.unravel_index(dataset.y_train.argmax(), dataset.y_train.shape)[0]
+                x, y = dataset.x_train[[0, largest]], dataset.y_train[[0, largest]]
+                for loss in self._losses(settings, dataset):
+                    Objective(model, loss, x, y)
+
+    def announce(self, plan: Iterable[Settings]) -> None:
+        """Print, once for each task, what its data were taken to be."""
+        for settings in plan:
+            if settings.task in self._announced:
+                continue
+            self._announced.add(settings.task)
+            if dataset := self.dataset(settings.task):
+                display.say(f"{settings.task}: {dataset.describe()}")
+            own = self.user_model(settings.model) or self.make_model
+            if isinstance(own, UserModel) and own.has_own_weights and not own.takes_seed:
+                display.say("The model has weights of its own, and every run starts from them.")
 
     def run(self, settings: Settings, checkpoint: Checkpoint | None, progress: Progress) -> RunResult:
         optimizer, model = self.optimizer(settings), self.model(settings)
         dataset = self.dataset(settings.task)
-        if dataset is None or model is None:
-            from minidl.tasks import rl
+        try:
+            if dataset is None or model is None:
+                from minidl.tasks import rl  # Gymnasium is slow to import, and only games need it.
 
-            return rl.run(settings, optimizer, model, checkpoint, progress)
-        if settings.holdout:
-            dataset = self._holdout(settings.task, settings.holdout)
-        losses = self._losses(settings, dataset)
-        return supervised.run(settings, optimizer, model, dataset, *losses, checkpoint, progress)
+                return rl.run(settings, optimizer, model, checkpoint, progress)
+            if settings.holdout:
+                dataset = self._holdout(settings.task, settings.holdout)
+            losses = self._losses(settings, dataset)
+            return supervised.run(settings, optimizer, model, dataset, *losses, checkpoint, progress)
+        except (ArithmeticError, np.linalg.LinAlgError) as error:
+            return RunResult(settings, "diverged", f"{type(error).__name__}: {error}")
 
     def run_all(self, plan: Mapping[str, Settings], out: Path | None) -> list[RunResult]:
         """Each run, in the folder under `out` that its key names. Those that finished there are read back."""
-        with Bars(len(plan), self.silent) as bars:
+        if not self.silent:
+            self.announce(plan.values())
+        if out:
+            as_json([asdict(settings) for settings in plan.values()])  # Can they all be saved?
+        with display.Bars(len(plan), self.silent) as bars:
 
             def run_one(key: str) -> RunResult:
                 settings, folder = plan[key], out and out / key
                 if folder and (folder / "result.json").exists():
-                    return bars.skip(RunResult.from_json(read_json(folder / "result.json")))
-                return bars.finish(self._survive(settings, folder, bars.start(settings)))
+                    return bars.skip(RunResult.load(folder / "result.json"))
+                return bars.finish(self._run_and_save(settings, folder, bars.start(settings)))
 
             return ranks.map(run_one, plan)
 
-    def _survive(self, settings: Settings, folder: Path | None, progress: Progress) -> RunResult:
-        """One run among many: its trouble must not end the others."""
+    def _run_and_save(self, settings: Settings, folder: Path | None, progress: Progress) -> RunResult:
+        """One run among many. If it needs too much memory, it fails and the others go on."""
         checkpoint = None
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
@@ -99,23 +139,11 @@ class Runner:
             result = self.run(settings, checkpoint, progress)
         except MemoryError as error:
             result = RunResult(settings, "failed", str(error))
-        except (ArithmeticError, np.linalg.LinAlgError) as error:
-            result = RunResult(settings, "diverged", f"{type(error).__name__}: {error}")
         if folder:
             result.save(folder / "result.json")
         if checkpoint:
             checkpoint.keep_model_only()
         return result
-
-    def _layers(self, settings: Settings) -> list[Layer] | None:
-        if settings.model:
-            return (plugins.layers if "." in settings.model else networks.layers)(settings.model)
-        dataset = self.dataset(settings.task)
-        if dataset is None:
-            return None
-        if settings.task in data.NAMES:
-            return networks.layers(settings.task)
-        return networks.default_layers(dataset.input_shape, dataset.outputs)
 
     def _losses(self, settings: Settings, dataset: data.Dataset) -> tuple[Loss, Loss]:
         """The task's own loss, and the one to descend."""
@@ -131,12 +159,11 @@ class Runner:
         return self.datasets[name]
 
 
+def is_file(task: str) -> bool:
+    return task.lower().endswith(".npz")
+
+
 def folder_of(settings: Settings, *within: str) -> str:
     """Where an experiment keeps one of its runs."""
     names = (folders.slug(settings.task), folders.slug(settings.optimizer), f"seed-{settings.seed}")
     return "/".join((*within, *names))
-
-
-def files_of(plan: Sequence[Settings]) -> dict[str, Any]:
-    """Checksums of the users' files that these runs read."""
-    return fingerprints.of_files(name for s in plan for name in (s.task, s.optimizer, s.model))

@@ -8,28 +8,34 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from minidl.tasks.experiments.runner import Runner, files_of
-from minidl.tasks.runs import display, folders, metrics, ranks
+from minidl.tasks.experiments.runner import Runner
+from minidl.tasks.runs import display, fingerprints, folders, metrics, ranks
 from minidl.tasks.runs.checkpoint import Checkpoint
-from minidl.tasks.runs.results import RunResult, Settings, read_json
+from minidl.tasks.runs.results import RunResult, Settings
 
 
-def train(runner: Runner, settings: Settings, out: Path, *, resume: bool = False) -> RunResult:
+def train(runner: Runner, settings: Settings, out: Path | None, *, resume: bool = False) -> RunResult:
     runner.check([settings])
-    plan = {"command": "train", **asdict(settings), **files_of([settings])}
-    folders.claim(out, plan, resume=resume)
-    display.say(f"{settings.task}, {settings.optimizer} ({settings.recipe()}), {settings.budget()}")
-    if ranks.agree((out / "result.json").exists()):
-        result = RunResult.from_json(read_json(out / "result.json"))
-    else:
-        checkpoint = Checkpoint(out / "checkpoint.npz")
-        with display.Bars(1, runner.silent) as bars, _saving_on_interrupt(checkpoint):
-            result = runner.run(settings, checkpoint, bars.start(settings))
-        if ranks.is_first():
-            result.save(out / "result.json")
+    plan = {"command": "train", **asdict(settings), **fingerprints.of_files([settings])}
+    with folders.hold(out, plan, resume, name=folder_name(settings), needs_resume=True) as folder:
+        runner.announce([settings])
+        display.say(f"{settings.task}, {settings.optimizer} ({settings.recipe()}), {settings.budget()}")
+        result_file, checkpoint = folder / "result.json", Checkpoint(folder / "checkpoint.npz")
+        if ranks.agree(result_file.exists()):
+            result = RunResult.load(result_file)
+        else:
+            with display.Bars(1, runner.silent) as bars, _saving_on_interrupt(checkpoint):
+                result = runner.run(settings, checkpoint, bars.start(settings))
+            ranks.first(result.save, result_file)
     display.say(metrics.outcome(result), "bold")
-    display.say(f"Result: {out / 'result.json'}\nModel:  {out / 'checkpoint.npz'}")
+    display.say(f"Result: {result_file}")
+    if checkpoint.path.exists():
+        display.say(f"Model:  {checkpoint.path}")
     return result
+
+
+def folder_name(settings: Settings) -> str:
+    return f"train-{Path(settings.task).stem}-{settings.optimizer.rpartition(':')[2]}".lower()
 
 
 @contextmanager

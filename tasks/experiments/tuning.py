@@ -21,6 +21,7 @@ from minidl.tasks.reports import summary
 from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs import metrics, optimizers
 from minidl.tasks.runs.results import RunResult, Settings
+from minidl.validation import require_whole
 
 Space: TypeAlias = Mapping[str, tuple[float, float] | list[Any]]
 """For each setting, a (low, high) range to search in logarithms, or a list of choices."""
@@ -50,8 +51,12 @@ class Tuning:
         return {"options": best.options, "schedule": best.schedule, "batch_size": best.batch_size}
 
     def preset(self) -> dict[str, dict[str, Any]]:
-        tasks = dict.fromkeys(task for task, _ in self.spaces)
-        return {task: {o: self.chosen(t, o) for t, o in self.spaces if t == task} for task in tasks}
+        """The chosen settings by task and optimizer. An optimizer with no successful trial is left out."""
+        preset: dict[str, dict[str, Any]] = {task: {} for task, _ in self.spaces}
+        for task, optimizer in self.spaces:
+            if self.best(task, optimizer).ok:
+                preset[task][optimizer] = self.chosen(task, optimizer)
+        return preset
 
     def tables(self) -> list[Table]:
         tables = []
@@ -70,7 +75,7 @@ class Tuning:
 
 
 def score(trial: RunResult) -> float:
-    """The validation figure. For a game it is the mean of its evaluations: early and steady both count."""
+    """The validation score. For a game it is the mean return of all evaluations, which rewards speed too."""
     metric = metrics.metric_of([trial])
     return statistics.fmean(trial.curves["return"].value) if metric is metrics.RETURN else metric.of(trial)
 
@@ -97,21 +102,24 @@ def search(
     *,
     paper: bool = False,
     keep: Mapping[str, Collection[str]] | None = None,
+    spaces: Mapping[str, Space] | None = None,
 ) -> Tuning:
-    """Try `trials` variations of each entrant. With `out`, pick up after the last one that finished there.
+    """Try `trials` variations of each setup. Trials that have finished in `out` are kept.
 
-    `keep` names, for an optimizer, the settings that are not to vary.
+    For an optimizer's name, `keep` gives the settings that must not vary, and `spaces` replaces its ranges.
     """
-    if trials < 1:
-        raise ValueError(f"trials must be at least 1, got {trials}")
-    spaces = [(s, _space(runner, s, paper, (keep or {}).get(s.optimizer, ()))) for s in setups]
-    tuning = Tuning([], {(settings.task, settings.optimizer): space for settings, space in spaces})
+    require_whole(1, trials=trials)
+    keep, spaces = keep or {}, spaces or {}
+    searches = [
+        (s, spaces.get(s.optimizer) or _space(runner, s, paper, keep.get(s.optimizer, ()))) for s in setups
+    ]
+    tuning = Tuning([], {(settings.task, settings.optimizer): space for settings, space in searches})
     wide = math.ceil(2 * trials / 3)
     for numbers in filter(None, (range(wide), range(wide, trials))):
         plan: dict[str, Settings] = {}
-        for settings, space in spaces:
+        for settings, space in searches:
             if runner.dataset(settings.task):
-                settings = replace(settings, holdout=HOLDOUT, evaluations=1)
+                settings = replace(settings, holdout=settings.holdout or HOLDOUT, evaluations=1)
             rng = np.random.default_rng([settings.seed, numbers.start])
             if numbers.start == 0:
                 first = [_clipped(settings, space) if paper else settings]

@@ -22,26 +22,29 @@ def tune(
     trials: int,
     paper: bool,
     keep: Mapping[str, Collection[str]],
-    out: Path,
-) -> None:
-    runner.check(setups)
+    out: Path | None,
+    resume: bool,
+) -> tuple[tuning.Tuning, Path]:
+    """Returns what the search found, and its folder."""
+    runner.check(setups, saved=False)
     plan = {"command": "tune", "trials": trials, "ranges": "paper" if paper else "own"}
-    folders.claim(out, plan | comparison.describe(setups), resume=True)
-    display.say(f"Tuning in {trials * len(setups)} runs, into {out}")
-    found = tuning.search(runner, setups, trials, out, paper=paper, keep=keep)
-    if not ranks.is_first():
-        return
+    with folders.hold(out, plan | comparison.describe(setups), resume) as folder:
+        display.say(f"Tuning in {trials * len(setups)} runs, into {folder}")
+        found = tuning.search(runner, setups, trials, folder, paper=paper, keep=keep)
+        ranks.first(_write, found, setups, folder)
+    return found, folder
+
+
+def _write(found: tuning.Tuning, setups: Sequence[Settings], folder: Path) -> None:
     for table in found.tables():
         table.show()
-    machine = environment.describe()
-    command = shlex.join(["minidl", *sys.argv[1:]])
-    write_json(out / "tuned.json", {"command": command, "environment": machine, "settings": found.preset()})
-    comparison.write_results(out, {"": found.trials}, environment=machine)
-    tasks = list(summary.group(found.trials, "task"))
+    machine, command = environment.describe(), shlex.join(["minidl", *sys.argv[1:]])
+    comparison.write_results(folder, {"": found.trials}, environment=machine)
+    write_json(
+        folder / "tuned.json", {"command": command, "environment": machine, "settings": found.preset()}
+    )
+    tasks = summary.group(found.trials, "task")
     report = Report(f"Tuning on {', '.join(tasks)}", [settings.optimizer for settings in setups])
     add_tuning(report, found)
     report.machine(setups[0], machine)
-    display.say(f"\nReport: {report.save(out)}")
-    own_model = ["--model", setups[0].model] if setups[0].model else []
-    race = ["minidl", "compare", *tasks, "--optimizers", ",".join(keep), *own_model, "--preset", str(out)]
-    display.say(f"Race them: {shlex.join(race)}")
+    display.say(f"\nReport: {report.save(folder)}")

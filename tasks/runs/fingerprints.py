@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import inspect
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -18,14 +19,16 @@ import numpy as np
 
 from minidl import Sequential
 from minidl.backends import Backend
+from minidl.tasks.runs.results import Settings
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, range, slice)
 _LENGTH = 12
 
 
-def of_files(names: Iterable[str | None]) -> dict[str, str]:
-    """A checksum for each of these names that means a user's file."""
-    files = {name.rpartition(":")[0] if ".py:" in name else name for name in names if name}
+def of_files(plan: Iterable[Settings]) -> dict[str, str]:
+    """A checksum for each file of the user's that these runs read."""
+    names = [name for s in plan for name in (s.task, s.optimizer, s.model) if name]
+    files = {name.rpartition(":")[0] if ".py:" in name else name for name in names}
     sums = {}
     for name in sorted(files):
         if name.lower().endswith((".py", ".npz")):
@@ -73,7 +76,7 @@ def _parts(value: Any) -> Iterable[Any]:
     match value:
         case Mapping():
             return value.items()
-        case list() | tuple():
+        case list() | tuple() | deque():
             return value
         case np.ndarray():
             return [value.tolist()]
@@ -102,6 +105,8 @@ def _parts(value: Any) -> Iterable[Any]:
             return value.__code__, value.__defaults__, value.__kwdefaults__, _outside_values(value)
         case CodeType():
             return value.co_code, value.co_consts, value.co_names
+    if hasattr(value, "__wrapped__"):  # a compiled or cached function
+        return [value.__wrapped__]
     return type(value), getattr(value, "__name__", None), _attributes(value)
 
 

@@ -17,10 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from minidl.tasks.runs import ranks
-from minidl.tasks.runs.locking import locked
+from minidl.tasks.runs.locking import locked as locked
 from minidl.tasks.runs.results import as_json, read_json, write_json
-
-__all__ = ["choose", "hold", "locked", "refuse_to_overwrite", "slug", "stored_plan", "task_of", "write_new"]
 
 ROOT = Path("runs")
 PLAN = "plan.json"
@@ -82,6 +80,12 @@ def refuse_to_overwrite(folder: Path, names: tuple[str, ...]) -> None:
     for name in names:
         if os.path.lexists(folder / name):
             raise FileExistsError(f"{folder / name} would be overwritten; choose another folder")
+
+
+def refuse_if_claimed(folder: Path) -> None:
+    """An unfinished experiment will write its own report into its folder."""
+    if plan := _plan_in(folder):
+        raise FileExistsError(f"{folder} belongs to a run of {plan['command']}; choose another folder")
 
 
 def task_of(path: Path) -> str:
@@ -151,7 +155,8 @@ def _check_same_plan(folder: Path, plan: Mapping[str, Any], may_continue: bool) 
     if _run_files(folder) and not may_continue:
         raise FileExistsError(f"{folder} holds this run already; add --resume, or choose another --out")
     if plan["command"] != "train" and not (folder / "results.json").exists():
-        refuse_to_overwrite(folder, REPORT_FILES)  # We write results.json first, so these are not ours.
+        # We write results.json first. So without it, these files are not ours.
+        refuse_to_overwrite(folder, (*REPORT_FILES, "tuned.json"))
 
 
 def _plan_in(folder: Path) -> dict[str, Any]:

@@ -10,11 +10,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from minidl import Layer, Sequential
+from minidl import Layer
+from minidl.tasks.runs.user_model import UserModel
 
 
 def load(spec: str) -> Any:
-    """The object that `file.py:name` names. The file runs once a process."""
+    """The object that `file.py:name` names. The file runs only once in a process."""
     file, _, name = spec.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise ValueError(f"expected file.py:name, got {spec!r}")
@@ -28,13 +29,7 @@ def load(spec: str) -> Any:
 
 def layers(spec: str) -> list[Layer]:
     """The layers from a function `file.py:make` that returns a Sequential or a list of layers."""
-    make = load(spec)
-    if isinstance(make, Sequential) or not callable(make):
-        raise TypeError(f"{spec} must be a function that returns a Sequential or a list of layers")
-    made = make()
-    if not isinstance(made, Sequential | list | tuple):
-        raise TypeError(f"{spec} returned a {type(made).__name__}, not a Sequential or a list of layers")
-    return list(made.layers if isinstance(made, Sequential) else made)
+    return list(UserModel(load(spec), spec).original().layers)
 
 
 @functools.cache

@@ -120,6 +120,13 @@ class RunResult:
         }
         return cls(**{**saved, "settings": Settings(**saved["settings"]), "curves": curves})
 
+    @classmethod
+    def load(cls, path: Path) -> RunResult:
+        try:
+            return cls.from_json(read_json(path))
+        except (KeyError, TypeError, AttributeError):
+            raise ValueError(f"{path} is not the result of a run") from None
+
     def save(self, path: Path) -> None:
         write_json(path, asdict(self))
 
