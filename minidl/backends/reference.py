@@ -1,6 +1,4 @@
-"""The `numpy` backend: every primitive in its plainest form. The others replace some of them."""
-
-from __future__ import annotations
+"""The `numpy` backend: every operation in its plainest form. The other backends replace some of them."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -62,7 +60,7 @@ class Backend:
     # Networks and optimizers
 
     def stages(self, layers: Sequence[tuple[Layer, dict[str, Array]]]) -> list[Stage]:
-        """What runs these layers, each given with weights of the right shapes."""
+        """The stages that run these layers. Each layer comes with weights of the right shapes."""
         return [LayerStage(self.xp, layer, weights) for layer, weights in layers]
 
     def apply(self, update: Callable[..., None], *arguments: Any) -> None:

@@ -1,6 +1,4 @@
-"""The `numba` backend: the reference's primitives, handed to kernels where that pays."""
-
-from __future__ import annotations
+"""The `numba` backend: the reference's operations, run as kernels where that is faster."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -11,7 +9,8 @@ import numpy as np
 
 from minidl.backends.numba import blas, matrices, program, recycling, updates
 from minidl.backends.numba.compiler import CLOCK
-from minidl.backends.numba.fused import FusedStage, fusable
+from minidl.backends.numba.fused import FusedStage
+from minidl.backends.numba.layers.base import has_twin
 from minidl.backends.reference import Backend
 from minidl.interfaces import Array, Shape
 from minidl.layers import Layer
@@ -40,7 +39,7 @@ class NumbaBackend(Backend):
 
     def stages(self, layers: Sequence[tuple[Layer, dict[str, Array]]]) -> list[Stage]:
         stages: list[Stage] = []
-        for fuse, group in groupby(layers, lambda pair: fusable(pair[0])):
+        for fuse, group in groupby(layers, lambda pair: has_twin(pair[0])):
             run = list(group)
             size = sum(a.size for _, weights in run for a in weights.values())
             stages += [FusedStage([layer for layer, _ in run], size)] if fuse else super().stages(run)
@@ -52,7 +51,7 @@ class NumbaBackend(Backend):
     def release(self) -> None:
         recycling.TRACKED.clear()
         program.IDLE_SCRATCH.clear()
-        for plans in (FusedStage.plan, FusedStage.single, matrices.matmul, matrices.outer_rows):
+        for plans in (FusedStage.plan, matrices.matmul, matrices.outer_rows):
             plans.cache_clear()
 
     def take(self, a: Array, rows: Array) -> Array:

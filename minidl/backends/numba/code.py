@@ -1,6 +1,6 @@
 """A small language for kernels: Python operators that emit LLVM instructions on whole vectors.
 
-A kernel is a Python function that runs once, at compile time. A loop over `code.range` or over a `Table`
+A kernel is a Python function that runs once, at compile time. A loop over `code.range` or over a `IntTable`
 becomes a machine loop; an ordinary Python loop is unrolled.
 """
 
@@ -20,7 +20,7 @@ LINE = 64
 
 I1, I16, I32, I64, F64 = ir.IntType(1), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
-COMPARISONS = {"greater": ">", "less": "<", "equal": "=="}
+COMPARISONS = {"greater": ">", "less": "<"}
 
 
 class Code:
@@ -135,8 +135,6 @@ class Real(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("a kernel cannot branch on a value")
 
     def __setitem__(self, where: Any, value: Any) -> None:
-        if where is not ... and where != slice(None):
-            raise TypeError("a kernel can only assign to a whole array")
         self.ir = self.code.widen(value)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -154,8 +152,8 @@ class Real(np.lib.mixins.NDArrayOperatorsMixin):
             result = code.where(code.builder.or_(a > b if name == "maximum" else a < b, a.is_nan()), a, b)
         elif name in ("sqrt", "absolute"):
             result = code.math("sqrt" if name == "sqrt" else "fabs", self)
-        elif name in ("square", "power"):
-            result = code.math("pow", inputs[0], 2 if name == "square" else inputs[1])
+        elif name == "square":
+            result = self * self
         else:
             return NotImplemented
         for out in options.get("out", ()):
@@ -223,7 +221,7 @@ class Memory:
 
 
 @dataclass
-class Table:
+class IntTable:
     """Rows of integers, worked out in advance by NumPy. Iterating over it emits a loop."""
 
     code: Code

@@ -1,7 +1,5 @@
 """From a kernel's Python function to the address of its machine code, through Numba and its disk cache."""
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 import signal
@@ -19,7 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numba.misc.appdirs import AppDirs
 
-from minidl.backends.numba.code import I64, Code, Int, Memory, Table
+from minidl.backends.numba.code import I64, Code, Int, IntTable, Memory
 
 types: Any = numba.types
 ADDRESS = types.CPointer(types.int64)
@@ -104,7 +102,7 @@ def emit(
 ) -> None:
     """Write the code that unpacks a call's arguments, as `Program` encodes them, and then the kernel."""
     code = Code(builder, itemsize)
-    words, arrays = (Table(code, value, code.int(0), 1) for value in values[:2])
+    words, arrays = (IntTable(code, value, code.int(0), 1) for value in values[:2])
     code.tile, worker = Int(code, values[2]), Int(code, values[3])
     word = (words[i] for i in range(sys.maxsize))
     arguments: list[Any] = []
@@ -115,7 +113,9 @@ def emit(
             start = arrays[next(word)] + next(word) + next(word) * code.tile + next(word) * worker
             arguments.append(Memory(code, builder.inttoptr(start.ir, code.real.as_pointer())))
         else:
-            arguments.append(Table(code, builder.inttoptr(next(word).ir, I64.as_pointer()), next(word), kind))
+            arguments.append(
+                IntTable(code, builder.inttoptr(next(word).ir, I64.as_pointer()), next(word), kind)
+            )
     kernel(code, *arguments)
 
 
@@ -131,11 +131,9 @@ def emitted(_: Any, name: Any, words: Any, arrays: Any, tile: Any, worker: Any) 
 @cache
 def source(module: str) -> str:
     """A module's text, with that of the modules whose functions it imports."""
-    functions = filter(inspect.isfunction, vars(sys.modules[module]).values())
-    files = {
-        function.__code__.co_filename for function in functions if function.__module__.startswith("minidl.")
-    }
-    return "".join(Path(file).read_text("utf-8") for file in sorted(files))
+    imported = {value.__module__ for value in vars(sys.modules[module]).values() if inspect.isfunction(value)}
+    ours = sorted(name for name in {module, *imported} if name.startswith("minidl."))
+    return "".join(Path(inspect.getfile(sys.modules[name])).read_text("utf-8") for name in ours)
 
 
 def describe(value: Any) -> str:

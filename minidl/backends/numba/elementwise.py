@@ -1,7 +1,5 @@
 """Elementwise kernels. Each is written in array notation, and called on vectors that emit code."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +7,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from minidl.backends.numba.code import Code, Memory, Real, Table
+from minidl.backends.numba.code import Code, IntTable, Memory, Real
 from minidl.backends.numba.program import Buffer, Call, spans
 
 
-def fused(code: Code, places: Table, *arrays: Memory, function: Callable[..., None]) -> None:
+def fused(code: Code, places: IntTable, *arrays: Memory, function: Callable[..., None]) -> None:
     for offset, count in places.vectors():
         loaded = [(array + offset).load(count).ir for array in arrays]
         values = [Real(code, raw) for raw in loaded]
@@ -23,12 +21,11 @@ def fused(code: Code, places: Table, *arrays: Memory, function: Callable[..., No
                 (array + offset).store(after, count)
 
 
-def apply(function: Callable[..., None], size: int, *buffers: Buffer) -> Call:
-    cost = size * len(buffers) // (1 if function in (tanh, sigmoid) else 4)
-    return Call(fused, (spans(size), *buffers), {"function": function}, cost)
+def apply(function: Callable[..., None], size: int, *buffers: Buffer, cost: int = 1) -> Call:
+    return Call(fused, (spans(size), *buffers), {"function": function}, cost * size * len(buffers) // 4)
 
 
-def find_non_finite(code: Code, places: Table, x: Memory, found: Memory) -> None:
+def find_non_finite(code: Code, places: IntTable, x: Memory, found: Memory) -> None:
     """Set found[0] to 1 if x holds a NaN or an infinity, since only those survive a product with zero."""
     total = code.variable(0)
     for offset, count in places.vectors():
@@ -64,28 +61,3 @@ def zero(y: Any) -> None:
 
 def copy(y: Any, x: Any) -> None:
     y[...] = x
-
-
-def relu(y: Any, x: Any) -> None:
-    y[...] = np.maximum(x, 0)
-
-
-def relu_slope(d: Any, y: Any) -> None:
-    d[...] = d.code.where(y > 0, d, 0)
-
-
-def tanh(y: Any, x: Any) -> None:
-    e = expm1(2 * x)
-    y[...] = e / (e + 2)
-
-
-def tanh_slope(d: Any, y: Any) -> None:
-    d *= 1 - y * y
-
-
-def sigmoid(y: Any, x: Any) -> None:
-    y[...] = 1 / (2 + expm1(-x))
-
-
-def sigmoid_slope(d: Any, y: Any) -> None:
-    d *= y * (1 - y)

@@ -1,106 +1,88 @@
 """A run of built-in layers as one stage, which goes forward or backward in a single call."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from minidl import layers
 from minidl.backends.numba import recycling
 from minidl.backends.numba.code import LINE
-from minidl.backends.numba.lowering import LOWERED, Conv
 from minidl.backends.numba.plan import Plan
-from minidl.backends.numba.program import Program
-from minidl.backends.numba.single import Single, single_plan
-from minidl.curvature.jacobian import Block, Outer, Rows
+from minidl.curvature.jacobian import Block
 from minidl.interfaces import Array, Shape
+from minidl.layers import Layer
 
 ONES = {np.dtype(kind).itemsize: np.ones(LINE, kind) for kind in (np.float32, np.float64)}
 
 
-def fusable(layer: layers.Layer) -> bool:
-    too_many_taps = type(layer) is layers.MaxPool2d and layer.kernel_size**2 >= 2**15
-    return (type(layer) in LOWERED or type(layer) is layers.Flatten) and not too_many_taps
+class Activations(NamedTuple):
+    """What a forward pass has kept."""
 
+    plan: Plan
+    x: Array
+    kept: Array
 
-class Cache:
-    """One forward pass."""
-
-    def __init__(self, plan: Plan, x: Array) -> None:
-        self.plan, self.x, self.kept = plan, x, plan.kept.allocate()
-
-    def run(self, program: Program, w: Array, *arrays: Array) -> None:
-        """The arrays are those from slot OUTPUT on."""
-        program(self.kept, w, ONES[w.itemsize], self.x, *arrays)
+    def run(self, kind: str, first: bool, w: Array, *arrays: Array) -> None:
+        """Run a pass. The arrays are those from slot OUTPUT on."""
+        self.plan.get(kind, first)(self.kept, w, ONES[w.itemsize], self.x, *arrays)
 
 
 class FusedStage:
-    def __init__(self, run: Sequence[layers.Layer], size: int) -> None:
-        self.run, self.size = run, size
+    def __init__(self, layers: Sequence[Layer], size: int) -> None:
+        self.layers, self.size = layers, size
 
-    @lru_cache(32)  # noqa: B019
+    @lru_cache(32)  # noqa: B019  (one bound on the plans of all models; a stage holds no weights)
     def plan(self, batch_shape: Shape, itemsize: int) -> Plan:
-        return Plan(self.run, batch_shape, itemsize)
-
-    @lru_cache(8)  # noqa: B019
-    def single(self, shape: Shape, itemsize: int) -> Single | None:
-        return single_plan(self.run, shape, itemsize)
+        return Plan(self.layers, batch_shape, itemsize)
 
     def infer(self, w: Array, x: Array) -> Array:
-        if len(x) > 2 or not (single := self.single(x.shape[1:], w.itemsize)):
-            return self.forward(w, x)[0]
-        x, y = np.ascontiguousarray(x, w.dtype), np.empty((len(x), *single.output_shape), w.dtype)
-        for n in range(len(x)):
-            single.program(w, w, w, x[n], y[n])
+        x, plan = np.ascontiguousarray(x, w.dtype), self.plan(x.shape, w.itemsize)
+        y = np.empty(plan.output_shape, w.dtype)
+        if len(x) <= 2 and plan.single:
+            for n in range(len(x)):
+                plan.single(w, w, w, x[n], y[n])
+        else:
+            Activations(plan, x, w).run("infer", False, w, y)
         return y
 
-    def forward(self, w: Array, x: Array) -> tuple[Array, Cache]:
+    def forward(self, w: Array, x: Array) -> tuple[Array, Activations]:
         x, plan = np.ascontiguousarray(x, w.dtype), self.plan(x.shape, w.itemsize)
-        cache, y = Cache(plan, x), np.empty(plan.output_shape, w.dtype)
-        cache.run(plan.forward, w, y)
+        cache, y = (
+            Activations(plan, x, plan.get("forward").kept.allocate()),
+            np.empty(plan.output_shape, w.dtype),
+        )
+        cache.run("forward", False, w, y)
         return y, cache
 
-    def backward(self, w: Array, cache: Cache, dy: Array, dw: Array, first: bool) -> Array:
-        return self.pull("gradient", w, cache, dy, dw, first)
-
-    def pull(self, kind: str, w: Array, cache: Cache, dy: Array, out: Array, first: bool) -> Array:
-        plan, x = cache.plan, cache.x
-        dy, dx = as_planned(dy, plan.output_shape, w.dtype), x if first else np.empty_like(x)
-        cache.run(plan.derivative(kind, first), w, dy, out, dx)
+    def backward(
+        self, w: Array, cache: Activations, dy: Array, dw: Array, first: bool, kind: str = "gradient"
+    ) -> Array:
+        dy, dx = (
+            as_planned(dy, cache.plan.output_shape, w.dtype),
+            cache.x if first else np.empty_like(cache.x),
+        )
+        cache.run(kind, first, w, dy, dw, dx)
         return None if first else dx
 
-    def jvp(self, w: Array, cache: Cache, dw: Array, dx: Array | None) -> Array:
-        plan, x = cache.plan, cache.x
+    def jvp(self, w: Array, cache: Activations, dw: Array, dx: Array | None) -> Array:
+        plan, x, _ = cache
         if dx is None and self.size == 0:
             return np.zeros(plan.output_shape, w.dtype)
-        dy, given = (
-            np.empty(plan.output_shape, w.dtype),
-            x if dx is None else as_planned(dx, x.shape, w.dtype),
-        )
-        cache.run(plan.derivative("tangent", dx is None), w, dy, dw, given)
+        dy = np.empty(plan.output_shape, w.dtype)
+        cache.run("tangent", dx is None, w, dy, dw, x if dx is None else as_planned(dx, x.shape, w.dtype))
         return dy
 
     def jacobian(
-        self, w: Array, cache: Cache, dys: list[Array], first: bool
+        self, w: Array, cache: Activations, dys: list[Array], first: bool
     ) -> tuple[list[Array], list[Block]]:
         plan = cache.plan
         factors = recycling.empty((len(dys), plan.N, plan.width), w.dtype)
-        dxs = [self.pull("jacobian", w, cache, dy, out, first) for dy, out in zip(dys, factors)]
-
-        # Convolutions always come before dense layers, so all their rows make one block.
-        stop = max(
-            (columns.stop for step, columns in plan.columns.items() if isinstance(step, Conv)), default=0
-        )
-        blocks: list[Block] = [Rows(factors.reshape(-1, plan.width)[:, :stop])] if stop else []
-        if plan.dense:
-            inputs = recycling.empty((plan.N, sum(step.inputs for step in plan.dense)), w.dtype)
-            cache.run(plan.dense_inputs, w, inputs)
-            for step in plan.dense:
-                blocks.append(Outer(factors[:, :, plan.columns[step]], inputs[:, : step.inputs]))
-                inputs = inputs[:, step.inputs :]
-        return [] if first else dxs, blocks
+        dxs = [self.backward(w, cache, dy, out, first, "jacobian") for dy, out in zip(dys, factors)]
+        inputs = recycling.empty((plan.N, plan.outer_width), w.dtype)
+        if plan.outer:
+            cache.run("outer inputs", False, w, inputs)
+        return [] if first else dxs, plan.blocks(factors, inputs)
 
 
 def as_planned(a: Array, shape: Shape, dtype: np.dtype[np.generic]) -> Array:

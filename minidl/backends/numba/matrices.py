@@ -3,15 +3,12 @@
 The products could be left to BLAS, but its idle threads spin, and would fight ours for the cores.
 """
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import numpy as np
 
 from minidl.backends.numba import elementwise, moves
 from minidl.backends.numba.code import LINE
-from minidl.backends.numba.lowering import move_rows
 from minidl.backends.numba.products import multiply
 from minidl.backends.numba.program import Call, Program, argument, offsets, pairs, spans
 from minidl.interfaces import Shape
@@ -27,7 +24,7 @@ def matmul(M: int, K: int, N: int, a_strides: Shape, b_strides: Shape | None, it
     b_strides = None stands for b = aᵀ, and then only the blocks that touch the lower triangle are written.
     """
     L = LINE // itemsize
-    p, (c, a, b) = Program(itemsize, -(-N // L)), map(argument, (1, 2, 3))
+    p, (c, a, b) = Program(itemsize, N), map(argument, (1, 2, 3))
     lower, b_strides = L if b_strides is None else 0, b_strides or a_strides[::-1]
     transposed = b_strides[1] != 1
     depth = min(K, 16 * M if M < 4 and not transposed else max(256, PANEL // (N * itemsize)))
@@ -39,7 +36,7 @@ def matmul(M: int, K: int, N: int, a_strides: Shape, b_strides: Shape | None, it
         left, a_i, a_k = a, offsets((M, a_strides[0])), (start + k) * a_strides[1]
         if transposed:
             panel.area.tile_stride = (depth + 1) * L
-            p.each_tile(move_rows(moves.pack, panel, 3, len(k), N, L, b_strides[1], start))
+            p.each_tile(moves.move_rows(moves.pack, panel, 3, len(k), N, L, b_strides[1], start))
             source, b_j, b_k = panel, offsets((p.tiles, panel.stride)), k * L
             if lower:  # a is in the panel too
                 left, a_i, a_k = panel, offsets((p.tiles, panel.stride), (L, 1))[:M], b_k

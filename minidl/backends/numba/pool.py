@@ -1,14 +1,12 @@
 """One pool of threads that runs encoded programs without the interpreter's lock.
 
-A program is a row of phases, and a phase is a set of independent tasks. Each thread gets an even share of a
+A program is a row of phases, and a phase is a set of independent tasks. Each thread gets an equal part of a
 phase, so that the same data returns to the same core, and then steals what the others have not begun. So a
 thread that the system keeps waiting holds up one task at most. Who runs a task never changes a result.
 
 Numba's own pools would not do: one kills a forked child, the other aborts under two callers, and both stall
 when another process is busy.
 """
-
-from __future__ import annotations
 
 import ctypes
 import os

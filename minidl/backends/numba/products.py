@@ -10,15 +10,13 @@ A block of sums stays in registers for the whole loop over k. The kinds of produ
     "dot"         a is a vector, and the lanes of each sum are added up into one real (the batch's gradient)
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numba.core.registry import cpu_target
 
-from minidl.backends.numba.code import Code, Int, Memory, Real, Table
+from minidl.backends.numba.code import Code, Int, IntTable, Memory, Real
 from minidl.backends.numba.program import Buffer, Call
 from minidl.interfaces import Array
 
@@ -40,13 +38,13 @@ def block_shapes(kind: str, largest: tuple[int, int]) -> list[tuple[int, int]]:
 
 def product(
     code: Code,
-    blocks: Table,
+    blocks: IntTable,
     c: Memory,
     a: Memory,
     b: Memory,
-    i_table: Table,
-    j_table: Table,
-    k_table: Table,
+    i_table: IntTable,
+    j_table: IntTable,
+    k_table: IntTable,
     ragged: Int,
     bias: Memory | None = None,
     *,

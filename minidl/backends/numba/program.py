@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from minidl.backends.numba.compiler import address
 from minidl.backends.numba.pool import THREADS, get_pool
 from minidl.interfaces import Array
 
-SCRATCH, KEPT = 0, 1
-"""The first two arrays of a program: its temporaries, and what a forward pass keeps for the backward one."""
+SCRATCH = 0
+"""The slot of a program's first array, which holds its temporaries."""
 BYTE = np.dtype(np.uint8)
 WORTH_A_THREAD = 50_000
 """Vector operations. Less than this is done before another thread could help."""
@@ -106,10 +106,11 @@ IDLE_SCRATCH: deque[Array] = deque()
 
 
 class Program:
-    def __init__(self, itemsize: int, tiles: int = 1, arenas: int = 1) -> None:
+    def __init__(self, itemsize: int, samples: int = 1, arenas: int = 1) -> None:
         """The first `arenas` slots hold the memory of an `Arena`."""
         self.arenas = arenas
-        self.itemsize, self.lanes, self.tiles = itemsize, LINE // itemsize, tiles
+        self.itemsize, self.lanes = itemsize, LINE // itemsize
+        self.tiles = tiles = -(-samples // self.lanes)
         self.phases: list[list[Task]] = []
         self.scratch = Arena(self.lanes)
         self.temporaries: list[Area] = []
@@ -161,7 +162,7 @@ class Program:
         self.trip = None
         self.phases.append([(calls, 0) for calls in sequences])
 
-    def finish(self) -> Program:
+    def finish(self) -> Self:
         self.place_temporaries()
         self.tables: list[Array] = []
         words: list[int] = []

@@ -13,7 +13,6 @@ Arithmetic among numbers, such as 1 − β, stays in Python, so it keeps Python'
 
 from __future__ import annotations
 
-import builtins
 import dis
 import operator
 from collections.abc import Callable, Sequence
@@ -25,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backends.numba.code import Code, Memory, Table
+from minidl.backends.numba.code import Code, IntTable, Memory
 from minidl.backends.numba.pool import SLOTS
 from minidl.backends.numba.program import Call, Program, argument, spans
 
@@ -73,14 +72,15 @@ def is_arithmetic(function: Any, assumptions: list[Assumption], depth: int = 0) 
 
     if type(function) is not FunctionType or function.__defaults__ or function.__kwdefaults__ or depth > 4:
         return False
-    if type(function.__globals__) is not dict or function.__builtins__ is not vars(builtins):
+    scopes: Any = function
+    if type(scopes.__globals__) is not dict or type(scopes.__builtins__) is not dict:
         return False
     instructions = dis.get_instructions(look_up(getattr, function, "__code__"))
     for instruction in instructions:
         if instruction.opname == "LOAD_GLOBAL":
             value = look_up(function.__globals__.get, instruction.argval)
             if instruction.argval not in function.__globals__:
-                value = look_up(vars(builtins).get, instruction.argval)
+                value = look_up(scopes.__builtins__.get, instruction.argval)
             if value is np and (following := next(instructions)).opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 value = look_up(vars(np).get, following.argval)
             known = (
@@ -190,7 +190,7 @@ class Recording:
 
 def fused_update(
     code: Code,
-    places: Table,
+    places: IntTable,
     constants: Memory,
     *arrays: Memory,
     steps: Sequence[Any],

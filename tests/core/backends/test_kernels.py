@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import minidl as dl
-from minidl.backends.numba import lowering, program, recycling
+from minidl.backends.numba import program, recycling
 from minidl.backends.numba.code import LINE
+from minidl.backends.numba.layers import dense
 from tests.core.cases import TOLERANCES, random_case
 
 GUARD = 0xFF  # NaN in both dtypes, so reading a guard or memory that was never written spoils the result
@@ -70,8 +71,8 @@ def everything(objective):
 def test_random_networks(seed, monkeypatch):
     if seed % 3 == 0:  # the paths of large networks: work cut into pieces, and dense layers read in bands
         monkeypatch.setattr(program, "WORTH_A_THREAD", 20)
-        monkeypatch.setattr(lowering, "LARGE", 0)
-        monkeypatch.setattr(lowering, "BAND", 3)
+        monkeypatch.setattr(dense, "LARGE", 0)
+        monkeypatch.setattr(dense, "BAND", 3)
     case, dtype = random_case(seed), ["float32", "float64"][seed % 4 > 0]
     if seed % 5 == 0:  # enough tiles for the other way to a dense layer's gradient
         rows = np.arange(270) % len(case.x)

@@ -1,0 +1,96 @@
+"""The dense layer on tiles."""
+
+from typing import Any
+
+import numpy as np
+
+from minidl.backends.numba import moves
+from minidl.backends.numba.layers.base import Sample
+from minidl.backends.numba.layers.linear import LinearTwin
+from minidl.backends.numba.passes import DW, WEIGHTS, Pass
+from minidl.backends.numba.products import multiply
+from minidl.backends.numba.program import Buffer, Call, Program, offsets, pairs, spans
+from minidl.backends.numba.single import flat
+from minidl.interfaces import Array
+from minidl.layers import Dense
+
+LARGE, BAND = 2**21, 32
+"""Past this many weights, a dense layer is read this many rows at a time."""
+
+
+class DenseTwin(LinearTwin, of=Dense):
+    """Its products run over all tiles at once, so that W is read once for several of them."""
+
+    outer = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.units, self.fan_in, self.weights = self.outputs, self.inputs, self.outputs * (self.inputs + 1)
+
+    def times(
+        self, p: Pass, W: Buffer, y: Buffer, x: Buffer, i: tuple[int, int], k: tuple[int, int], **more: Any
+    ) -> Call:
+        """y = Ax, where i and k are the (count, stride) of A's rows and columns in W."""
+        return multiply(
+            "broadcast",
+            y,
+            W,
+            x,
+            i=pairs(offsets((i[0], self.L)), offsets(i)),
+            j=pairs(offsets((p.tiles, y.stride)), offsets((p.tiles, x.stride))),
+            k=pairs(offsets(k), offsets((k[0], self.L))),
+            by_rows=p.tiles < 8,
+            **more,
+        )
+
+    def affine(self, p: Pass, slot: int, x: Buffer, y: Buffer, add: bool) -> None:
+        W, bias = self.own(slot), None if add else self.bias(slot)
+        p.once(self.times(p, W, y, x, (self.units, self.fan_in), (self.fan_in, 1), bias=bias, add=add))
+
+    def input_grad(self, p: Pass, dy: Buffer) -> Buffer:
+        dx = p.temporary(self.inputs * self.L)
+        # This goes down the columns of W. In a large W, only a few rows at a time can be fetched ahead.
+        band, calls = BAND if self.weights > LARGE and p.tiles < 32 else self.units, []
+        for row in range(0, self.units, band):
+            W, k = self.own(WEIGHTS) + row * self.fan_in, (min(band, self.units - row), self.fan_in)
+            calls.append(self.times(p, W, dx, dy + row * self.L, (self.fan_in, 1), k, add=row > 0))
+        p.in_turn(calls)
+        return dx
+
+    def weight_grad(self, p: Pass, dy: Buffer) -> None:
+        L, out, x = self.L, self.own(DW), p.recall(self, "x")
+        tiles = pairs(offsets((p.tiles, dy.stride)), offsets((p.tiles, x.stride)))
+        dW, db = self.gradients("dot", out, x, dy, L, offsets((self.fan_in, L)), tiles)
+        if p.tiles < 16 and self.fan_in >= L:
+            # Too few tiles to pay for adding up the lanes: put the features in the lanes instead.
+            vectors = -(-self.fan_in // L)
+            row = (vectors | 1) * L
+            rows = p.temporary(L * row)
+            p.each_tile(Call(moves.unpack, (spans(self.fan_in, 256), x, rows, row, p.N), {}, 8 * self.fan_in))
+            dW = multiply(
+                "broadcast",
+                out,
+                dy,
+                rows,
+                i=pairs(offsets((self.units, self.fan_in)), offsets((self.units, L))),
+                j=pairs(offsets((vectors, L)), offsets((vectors, L))),
+                k=pairs(offsets((p.tiles, dy.stride), (L, 1)), offsets((p.tiles, rows.stride), (L, row)))[
+                    : p.N
+                ],
+                ragged=self.fan_in % L,
+                by_rows=True,
+            )
+        p.once(dW, db)
+
+    def single(self, p: Program, x: Buffer, where: Array) -> Sample:
+        """The features fill the lanes, except for the last few."""
+        x, y, W = flat(p, x, where), p.shared(self.units), self.own(WEIGHTS)
+        i, j = pairs(np.arange(self.units), offsets((self.units, self.fan_in))), np.zeros((1, 2), int)
+        whole = self.fan_in - self.fan_in % self.L
+        vectors, rest = np.arange(0, whole, self.L), np.arange(whole, self.fan_in)
+        p.once(
+            multiply("broadcast", y, W, x, i=i, j=j, k=pairs(rest, rest), bias=self.bias(WEIGHTS), ragged=1)
+        )
+        if whole:
+            p.once(multiply("dot", y, W, x, i=i, j=j, k=pairs(vectors, vectors), add=True))
+        return y, np.arange(self.units)
