@@ -24,6 +24,7 @@ from minidl.tasks.rl.games import Game
 from minidl.tasks.rl.loss import TemporalDifference
 from minidl.tasks.rl.policy import Episodes, q_values
 from minidl.tasks.rl.replay import Batch, ReplayBuffer
+from minidl.training import begin_run
 from minidl.validation import require_whole
 
 RUNAWAY = 100
@@ -115,9 +116,8 @@ class DQN:
             capacity, frame, stack=game.stack, gamma=settings.gamma, n_step=settings.n_step
         )
         self.replay.begin(frame)
-        if hasattr(optimizer, "prepare"):
-            # An epoch is one full buffer, and at least two steps: one step per epoch means full batch.
-            optimizer.prepare(settings.updates, max(2, settings.buffer // settings.batch_size))
+        # An epoch is one full buffer, and at least two steps: one step per epoch means full batch.
+        begin_run(optimizer, model, settings.updates, max(2, settings.buffer // settings.batch_size))
 
     def step(self) -> Update | None:
         """Act once and, when it is time, update."""
@@ -145,8 +145,7 @@ class DQN:
         batch = self.replay.sample(self.rng, self.settings.batch_size)
         future = self.future_values(batch)
         q_value = float(future.sum()) / len(future)
-        largest_q = max(self.replay.largest_reward, 1.0) / max(1 - self.settings.gamma, 1e-3)
-        if not abs(q_value) <= RUNAWAY * largest_q:
+        if not self.is_plausible(q_value):
             return Update(math.nan, math.nan, 0.0)
         objective = self.objective(batch, future)
         start = self.clock()
@@ -155,6 +154,10 @@ class DQN:
         self.counters.updates += 1
         unit = self.game.reward_unit
         return Update(loss * unit**2, q_value * unit, self.clock() - start)
+
+    def is_plausible(self, q_value: float) -> bool:
+        largest_q = max(self.replay.largest_reward, 1.0) / max(1 - self.settings.gamma, 1e-3)
+        return abs(q_value) <= RUNAWAY * largest_q
 
     def future_values(self, batch: Batch) -> NDArray[Any]:
         """max Q⁻(s′, ·) for each transition."""

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from minidl import Rescale, Sequential
-from minidl.interfaces import Stepper
+from minidl.interfaces import Array, Stepper
 from minidl.io import archive
+from minidl.status import moved
 from minidl.tasks.rl import games
 from minidl.tasks.rl.dqn import DQN, DQNSettings, Update
-from minidl.tasks.rl.policy import Episodes, evaluate
+from minidl.tasks.rl.policy import Episode, Episodes, evaluate, q_values
 from minidl.tasks.rl.presets import preset
 from minidl.tasks.runs.checkpoint import Checkpoint, peak_memory
 from minidl.tasks.runs.results import Curve, Progress, RunResult, Settings
@@ -71,7 +72,7 @@ def run(
     model = model or Sequential(game.layers(), settings.seed, settings.dtype, settings.backend)
     game = _scaled_for(game, model, checkpoint)
     dqn = DQN(game, model, optimizer, _dqn_settings(settings, preset(game).agent), settings.seed)
-    best, log = game.on_observations(model), Log()
+    best, log, w_start = game.on_observations(model), Log(), model.params.copy()
     state = dqn.state() | {"best": best.params, "log": log}
     if checkpoint and checkpoint.restore(model.backend, **state):
         dqn.resume()
@@ -89,11 +90,12 @@ def run(
                 progress(counters.steps / total, f"return {returns.value[-1]:.0f}" if returns.value else "")
             if counters.steps in evaluation_steps and not log.diverged:
                 _evaluate(dqn, best, returns, log.seconds)
-            if checkpoint and checkpoint.due():
+            # The save after the first update shows at once whether the optimizer's state can be saved.
+            if checkpoint and (checkpoint.due() or (update and counters.updates == 1)):
                 checkpoint.save(best, **state)
         if checkpoint:
             checkpoint.save(best, **state)
-        return _result(settings, dqn, best, log)
+        return _result(settings, dqn, best, log, *_status(dqn, log, w_start))
 
 
 def _scaled_for(game: games.Game, model: Sequential, checkpoint: Checkpoint | None) -> games.Game:
@@ -126,11 +128,23 @@ def _evaluate(dqn: DQN, best: Sequential, returns: Curve, seconds: float) -> Non
         best.params = dqn.model.params
 
 
-def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log) -> RunResult:
+def _status(dqn: DQN, log: Log, w_start: Array) -> tuple[str, str]:
+    """How the run ended, and why. A rising loss is no sign of trouble here, since the targets rise too."""
+    backend, w = dqn.model.backend, dqn.model.params
+    q_value = float(q_values(dqn.model, dqn.game.inputs(dqn.replay.state)).max())
+    if log.diverged or not (backend.all_finite(w) and dqn.is_plausible(q_value)):
+        return "diverged", f"the Q-values had grown beyond any possible return by step {dqn.counters.steps:,}"
+    if not moved(backend, w_start, w):
+        return "stalled", f"the weights have not moved in {dqn.counters.updates:,} updates"
+    return "finished", ""
+
+
+def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log, status: str, reason: str) -> RunResult:
     model, counters = dqn.model, dqn.counters
     result = RunResult(
         settings,
-        "diverged" if log.diverged else "finished",
+        status,
+        reason,
         seconds=log.seconds,
         steps=counters.updates,
         seconds_per_step=log.optimizer_seconds / max(counters.updates, 1),
@@ -139,22 +153,29 @@ def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log) -> RunResu
         counts=asdict(counters.evaluations),
         curves=log.curves,
     )
-    if log.diverged:
-        result.message = f"the Q-values had grown beyond any possible return by step {counters.steps:,}"
+    if status == "diverged":
         return result
 
     model.params = best.params
     # The score is that of the very model that is saved.
     episodes = evaluate(dqn.game.unscaled(), best, Episodes.FRESH, dqn.seed, dqn.settings.fresh_episodes)
     result.mean_return = fmean(episode.total_reward for episode in episodes)
-    if scores := [episode.score for episode in episodes if episode.score is not None]:
-        result.message = f"mean score {fmean(scores):.1f} over {len(scores)} fresh episodes"
-    if cut := sum(episode.steps == dqn.game.time_limit for episode in episodes):
-        note = f"{cut} of {len(episodes)} episodes ran to the limit of {dqn.game.time_limit:,} steps"
-        result.message += f"{'; ' if scores else ''}{note} (max_episode_steps in gym.register sets another)"
+    result.message = reason or _remarks(episodes, dqn.game.time_limit)
     result.train_loss = log.curves["train_loss"].value[-1]
     batch = dqn.replay.sample(dqn.rng, dqn.settings.batch_size)
     result.peak_memory = peak_memory(
         dqn.optimizer, dqn.objective(batch, dqn.future_values(batch)), model.params
     )
     return result
+
+
+def _remarks(episodes: list[Episode], time_limit: int | None) -> str:
+    remarks = []
+    if scores := [episode.score for episode in episodes if episode.score is not None]:
+        remarks.append(f"mean score {fmean(scores):.1f} over {len(scores)} fresh episodes")
+    if cut := sum(episode.steps == time_limit for episode in episodes):
+        remarks.append(
+            f"{cut} of {len(episodes)} episodes ran to the limit of {time_limit:,} steps "
+            "(max_episode_steps in gym.register sets another)"
+        )
+    return "; ".join(remarks)

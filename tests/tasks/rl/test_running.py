@@ -115,6 +115,18 @@ def test_a_diverging_optimizer_is_a_status():
     assert result.status == "diverged" and result.mean_return is None and result.env_steps < 2000
 
 
+@pytest.mark.parametrize(("last_factor", "status"), [(1, "stalled"), (1e9, "diverged"), (np.nan, "diverged")])
+def test_a_run_that_never_moves_or_blows_up_at_its_last_step_has_not_finished(last_factor, status):
+    class Idle(optim.Optimizer):
+        def step(self, objective, w):
+            self.next_lr()
+            w *= last_factor if self.t == self.total_steps else 1
+            return optim.Step(1.0)
+
+    result = rl.run(settings_for("cartpole", "adam", steps=60, evaluations=1, agent=BRIEF), Idle(0.1))
+    assert result.status == status and result.message and not result.ok
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [({"agent": {"gama": 0.9}}, "'gama'; choose from gamma"), ({"batch_size": None}, "full")],
