@@ -1,0 +1,41 @@
+"""The `optimizers` argument of `compare`, `tune` and `trace`: names, optimizers or classes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from minidl.optim import NAMES
+from minidl.optim.functions.methods import SPELLINGS
+from minidl.tasks.runs.optimizers import Factory, find
+
+Optimizers: TypeAlias = Mapping[str, Any] | Iterable[Any]
+
+
+def factories(optimizers: Optimizers) -> dict[str, Factory]:
+    """For each label, what makes a new optimizer. In a list, an optimizer's label is its class's name."""
+    if isinstance(optimizers, str):
+        optimizers = [name.strip() for name in optimizers.split(",")]
+    if not isinstance(optimizers, Mapping):
+        listed, optimizers = list(optimizers) if isinstance(optimizers, Iterable) else [optimizers], {}
+        for entry in listed:
+            label = entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__)
+            if optimizers.setdefault(label, entry) != entry:
+                raise ValueError(
+                    f'two optimizers are called {label}: name them, as in {{"a": ..., "b": ...}}'
+                )
+    if not optimizers or not all(isinstance(label, str) for label in optimizers):
+        raise TypeError('optimizers must be names, or a mapping such as {"mine": MyOptimizer}')
+    return {label: _factory(entry) for label, entry in optimizers.items()}
+
+
+def _factory(entry: Any) -> Factory:
+    if isinstance(entry, str):
+        name = SPELLINGS.get(entry.lower(), entry.lower())
+        return find(name if name in NAMES else entry)
+    if hasattr(entry, "step") and not isinstance(entry, type):
+        return lambda: copy.deepcopy(entry)
+    if not callable(entry):
+        raise TypeError(f"{entry!r} is not an optimizer, or a class or function that makes one")
+    return entry  # type: ignore[no-any-return]
