@@ -39,9 +39,9 @@ SUITES = {
     "games": ("games.suite", "DQN against Stable-Baselines3, and Flappy Bird's speed"),
     "mpi": ("mpi.suite", "two ranks against one"),
     "race": ("races.race", "time to a test accuracy: StochasticLM against tuned Adam"),
-    "race-tuning": ("tuning.tuning", "the search behind the race's settings"),
-    "defaults": ("races.defaults", "accuracy with no tuning"),
-    "sinc": ("sinc.sinc", "LM against tuned Adam in equal time"),
+    "race-tuning": ("races.tuning", "the search behind the race's settings"),
+    "defaults": ("accuracy.defaults", "accuracy with no tuning"),
+    "sinc": ("accuracy.sinc", "LM against tuned Adam in equal time"),
 }
 TRAINING = ("race", "race-tuning", "defaults", "sinc")
 GROUPS = {"all": [name for name in SUITES if name not in TRAINING]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -51,6 +52,7 @@ def require(*modules: str) -> None:
             raise Skipped(f"{module} is not installed")
 
 
+@functools.lru_cache(maxsize=1)
 def dataset(name: str, options: Options) -> data.Dataset:
     """That data set, or a skip if it can be neither read nor downloaded."""
     try:

@@ -1,117 +1,46 @@
-"""One whole training run, in minidl or in PyTorch, from the same weights, batches and learning rates."""
+"""What the suites that train share. The runs and the tuning are those of `minidl.tasks`."""
 
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-import minidl as dl
 from minidl import optim
-from minidl.tasks import networks
-from minidl.tasks.data import Dataset
+from minidl.bench.harness.suite import Options, dataset
+from minidl.tasks.experiments import tuning
+from minidl.tasks.experiments.runner import Runner
+from minidl.tasks.runs.results import RunResult, Settings
 
-WARM_UP = 0.3
-"""The share of a run in which Adam's rate rises. It then falls linearly to zero."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    optimizer: str
-    batch: int
-    steps: int
-    knob: float | None = None
-    """Adam's highest learning rate, or StochasticLM's damping. None leaves every default as it is."""
-    settings: tuple[tuple[str, Any], ...] = ()
-    """Or else, any arguments of the optimizer."""
-
-    def make(self) -> optim.Optimizer:
-        if self.knob is None:
-            return optim.make(self.optimizer, **dict(self.settings))
-        if self.optimizer == "adam":
-            return optim.Adam(optim.Warmup(optim.Linear(self.knob), math.ceil(WARM_UP * self.steps)))
-        return optim.make(self.optimizer, damping=self.knob)
-
-    def is_checked(self, step: int) -> bool:
-        """Whether a run with a target is evaluated after this step: at each twentieth of its second half."""
-        return 2 * step >= self.steps and 20 * step // self.steps > 20 * (step - 1) // self.steps
+SEEDS = range(5)
+TUNING_SEED = 100
+VALIDATION_FRACTION = 0.1
 
 
-class Outcome(NamedTuple):
-    seconds: float
-    """Training alone, without compiling and evaluating."""
-    loss: float
-    accuracy: float
-    """On the test part, as the loss. Both are NaN if the run diverged."""
+@dataclass
+class RiseAndFall(optim.Schedule):
+    """The rate rises to `lr` in the first 30% of a run, and then falls linearly to 0."""
+
+    def __call__(self, n: int, run: int | None = None) -> float:
+        assert run is not None
+        rise = math.ceil(0.3 * run)
+        return self.lr * ((n + 1) / rise if n < rise else (run - n) / (run - rise))
 
 
-def train(recipe: Recipe, data: Dataset, seed: int, target: float | None = None) -> Outcome:
-    """Follow the recipe to its end, or until the test accuracy reaches the target."""
-    model = dl.Sequential(networks.layers(data.name), seed=seed)
-    loss = dl.CrossEntropy() if data.classes else dl.MSE()
-    test = dl.Objective(model, loss, data.x_test, data.y_test)
-
-    def reached(history: dl.History) -> bool:
-        return bool(target and recipe.is_checked(history.step) and score()[1] >= target)
-
-    def score() -> tuple[float, float]:
-        value, accuracy = test.evaluate(model.params)
-        return value, math.nan if accuracy is None else accuracy
-
-    history = dl.fit(
-        *(model, loss, recipe.make(), data.x_train, data.y_train),
-        steps=recipe.steps,
-        batch_size=recipe.batch,
-        seed=seed,
-        callback=reached,
-    )
-    if history.status == "diverged":
-        return Outcome(history.seconds[-1], math.nan, math.nan)
-    return Outcome(history.seconds[-1], *score())
+def adam(peak: float) -> optim.Adam:
+    return optim.Adam(RiseAndFall(peak, unit="step"))
 
 
-def train_torch(
-    settings: Mapping[str, Any], recipe: Recipe, data: Dataset, seed: int, target: float | None = None
-) -> Outcome:
-    """`train`, for Adam in PyTorch, with the `settings` that were fastest for one step."""
-    import torch
-    from torch.nn.functional import cross_entropy
+def runner_for(task: str, options: Options) -> Runner:
+    """In its runs, "adam" is Adam with a warm-up, and takes the setting `peak`."""
+    return Runner(datasets={task: dataset(task, options)}, factories={"adam": adam}, silent=True)
 
-    from minidl.bench.peers.with_torch import LAYOUTS, make_optimizer, translate
 
-    torch.set_num_threads(settings["threads"])
-    layout = LAYOUTS[settings.get("layout", "channels-first")]
-    net = translate(dl.Sequential(networks.layers(data.name), seed=seed, backend="numpy"))
-    net.to(memory_format=layout)
-    forward = torch.compile(net) if settings.get("compiled") else net
-    x, x_test = (torch.from_numpy(a).to(memory_format=layout) for a in (data.x_train, data.x_test))
-    y, y_test = torch.from_numpy(data.y_train), torch.from_numpy(data.y_test)
-    adam = make_optimizer("Adam", {}, net, settings["update"])
-    steps_per_epoch = math.ceil(len(x) / recipe.batch)
-    rates = recipe.make()
-    rates.prepare(recipe.steps, steps_per_epoch)
+def train(runner: Runner, settings: Settings) -> RunResult:
+    return runner.run_all({"run": settings}, out=None)[0]
 
-    def score() -> tuple[float, float]:
-        with torch.inference_mode():
-            z = torch.cat([net(chunk) for chunk in x_test.split(500)])
-        return float(cross_entropy(z, y_test)), float((z.argmax(1) == y_test).double().mean())
 
-    seconds = 0.0
-    for step in range(recipe.steps):
-        start = time.perf_counter()
-        epoch, i = divmod(step, steps_per_epoch)
-        if i == 0:
-            order = np.random.default_rng([seed, epoch]).permutation(len(x))
-            batches = torch.from_numpy(order).split(recipe.batch)
-        adam.param_groups[0]["lr"] = rates.next_lr()
-        adam.zero_grad()
-        cross_entropy(forward(x[batches[i]]), y[batches[i]]).backward()
-        adam.step()
-        seconds += time.perf_counter() - start
-        if target and recipe.is_checked(step + 1) and score()[1] >= target:
-            break
-    return Outcome(seconds, *score())
+def tune(runner: Runner, start: Settings, space: tuning.Space, trials: int) -> RunResult:
+    """The best of the trials, judged on a validation split."""
+    start = replace(start, seed=TUNING_SEED, holdout=VALIDATION_FRACTION)
+    found = tuning.search(runner, [start], trials, spaces={start.optimizer: space})
+    return found.best(start.task, start.optimizer)

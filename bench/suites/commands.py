@@ -6,16 +6,17 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from minidl import optim
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated, python
 from minidl.bench.harness.suite import Options, Skipped, dataset
 from minidl.bench.harness.timing import PEER_ENVIRONMENT, measure
-from minidl.bench.harness.training import Recipe, train_torch
+from minidl.bench.peers import torch_training
 from minidl.tasks.reports.table import Row, Table
+from minidl.tasks.runs.results import Settings
 
 MINIDL = ("-c", "from minidl.tasks.cli import main; main()")
 BATCH, LEARNING_RATE = 64, 0.002
@@ -62,15 +63,15 @@ def _train(task: str, epochs: int, options: Options) -> Row:
     case = Case(task, BATCH, "adam")
     if not (step := measure("PyTorch", [case], options).get(case)):
         return row | {"PyTorch s": "skipped"}
-    recipe = Recipe("adam", BATCH, epochs * math.ceil(samples / BATCH), LEARNING_RATE)
+    steps = epochs * math.ceil(samples / BATCH)
+    arguments = (
+        Settings(task, "adam", batch_size=BATCH, steps=steps, evaluations=1),
+        optim.Linear(LEARNING_RATE),
+    )
     start = time.perf_counter()
-    accuracy = isolated(_script, step.settings, recipe, task, options, env=PEER_ENVIRONMENT)
-    theirs = time.perf_counter() - start
+    run = isolated(torch_training.train, *arguments, step.settings, options, env=PEER_ENVIRONMENT)
+    theirs, accuracy = time.perf_counter() - start, run.curves["test_accuracy"].value[-1]
     return row | {"PyTorch s": theirs, "PyTorch accuracy %": 100 * accuracy, "speedup": theirs / ours}
-
-
-def _script(settings: Mapping[str, Any], recipe: Recipe, task: str, options: Options) -> float:
-    return train_torch(settings, recipe, dataset(task, options), seed=0).accuracy
 
 
 def start_up(options: Options) -> Table:

@@ -1,34 +1,44 @@
-"""Suites that train to the end: the time to a test accuracy, and the accuracy with no tuning."""
+"""The time that StochasticLM and Adam take to reach a test accuracy, and the tuning of their settings."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import json
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from minidl.bench.harness.case import Case
 from minidl.bench.harness.process import isolated
 from minidl.bench.harness.suite import Options, dataset
 from minidl.bench.harness.timing import PEER_ENVIRONMENT, measure
-from minidl.bench.harness.training import Outcome, Recipe, train, train_torch
-from minidl.bench.harness.tuning import LONGER, TARGETS
+from minidl.bench.harness.training import SEEDS, VALIDATION_FRACTION, RiseAndFall, runner_for, train, tune
+from minidl.bench.peers import torch_training
+from minidl.tasks.reports.summary import seconds_to
 from minidl.tasks.reports.table import Row, Table
+from minidl.tasks.runs.metrics import ACCURACY
+from minidl.tasks.runs.results import RunResult, Settings
 
-SEEDS = range(5)
-MOST_ATTEMPTS = 4
-OUT_OF_THE_BOX = [("stochastic-lm", 256), ("stochastic-lm", 64), ("adam", 64)]
-"""The batch sizes that `minidl train` and `fit` take by default."""
+TARGETS = {"cifar10": 0.62, "mnist": 0.99}
+HYPERPARAMETER = {"adam": "peak", "stochastic-lm": "damping"}
 CONTENDERS = {
     "StochasticLM": ("numba", "stochastic-lm"),
     "our Adam": ("numba", "adam"),
     "PyTorch's Adam": ("PyTorch", "adam"),
 }
+# The batch sizes, the range of the hyperparameter, and the epochs of the first tuning runs.
+SPACES = {
+    ("cifar10", "adam"): ((32, 64, 128, 256), (0.003, 0.013), 3.5),
+    ("cifar10", "stochastic-lm"): ((128, 192, 256, 384), (60, 500), 1.1),
+    ("mnist", "adam"): ((32, 64, 128, 256), (0.004, 0.018), 1.25),
+    ("mnist", "stochastic-lm"): ((32, 64, 128, 256), (60, 500), 0.7),
+}
+TRIALS = 4  # the number of values, of lengths, and at most of attempts in the race
+LONGER = 1.25
+EVALUATIONS = 20
 
 
 def race(options: Options) -> Table:
@@ -39,13 +49,14 @@ def race(options: Options) -> Table:
             name = f"{task} to {target:.0%}: {label}"
             if options.only not in name or (contender == "PyTorch" and not options.peers):
                 continue
-            entry = _quickest(contender, tuned(task, optimizer), task, options)
-            if entry is None:
+            candidates = {Case(task, s.batch_size or 0, optimizer): s for s in tuned(task, optimizer)}
+            if not (timings := measure(contender, list(candidates), options)):
                 rows[name] = {"median s": "skipped"}
                 continue
-            recipe, settings = entry
+            # Each contender takes the batch size whose whole run is fastest for it.
+            case = min(timings, key=lambda case: (candidates[case].steps or 0) * timings[case].milliseconds)
             env = PEER_ENVIRONMENT if contender == "PyTorch" else None
-            runs = isolated(_race, contender, settings, recipe, task, options, env=env)
+            runs = isolated(_race, contender, candidates[case], timings[case].settings, options, env=env)
             medians[label] = statistics.median(seconds for seconds, _ in runs)
             lm = medians.get("StochasticLM") if optimizer == "adam" else None
             rows[name] = {
@@ -53,71 +64,79 @@ def race(options: Options) -> Table:
                 "LM's speedup": lm and medians[label] / lm,
                 "each seed, s": " ".join(f"{seconds:.3g}" for seconds, _ in runs),
                 "reruns": sum(reruns for _, reruns in runs),
-                "batch": recipe.batch,
-                "knob": recipe.knob,
-                "steps": recipe.steps,
+                "batch": case.batch,
+                **_describe(candidates[case]),
             }
     return Table("Time to a test accuracy", rows, plot="median s")
 
 
-def tuned(task: str, optimizer: str) -> list[Recipe]:
-    """One recipe a batch size, from the recorded output of the `race-tuning` suite."""
-    recorded = json.loads(resources.files("minidl.bench.suites").joinpath("tuned.json").read_bytes())
-    prefix = f"{task}, {optimizer}, batch "
-    return [
-        Recipe(optimizer, int(name.removeprefix(prefix)), row["steps"], row["knob"])
-        for name, row in recorded["suites"]["race-tuning"]["rows"].items()
-        if name.startswith(prefix)
-    ]
-
-
-def _quickest(
-    contender: str, recipes: list[Recipe], task: str, options: Options
-) -> tuple[Recipe, Mapping[str, Any]] | None:
-    """The recipe whose steps this contender gets through first, and its fastest settings for them."""
-    cases = {Case(task, recipe.batch, recipe.optimizer): recipe for recipe in recipes}
-    timings = measure(contender, list(cases), options).items()
-    entries = [(cases[case].steps * t.milliseconds, cases[case], t.settings) for case, t in timings]
-    return min(entries, key=lambda entry: entry[0])[1:] if entries else None
-
-
 def _race(
-    contender: str, settings: Mapping[str, Any], recipe: Recipe, task: str, options: Options
+    contender: str, settings: Settings, choices: Mapping[str, Any], options: Options
 ) -> list[tuple[float, int]]:
-    """Each seed's seconds to the target, and how often its run fell short and was begun again, longer."""
-    data, target = dataset(task, options), TARGETS[task]
-    run = functools.partial(train_torch, settings) if contender == "PyTorch" else train
-    run(replace(recipe, steps=10), data, 0)  # the warm-up
+    """Each seed's seconds to the target, and how often its run missed the target and was repeated, longer."""
+    target = TARGETS[settings.task]
+    run: Callable[[Settings], RunResult] = functools.partial(train, runner_for(settings.task, options))
+    if contender == "PyTorch":
+        rates = RiseAndFall(settings.options["peak"], unit="step")
+        run = functools.partial(
+            torch_training.train, rates=rates, choices=choices, options=options, target=target
+        )
+    run(replace(settings, steps=10, evaluations=1))  # the warm-up
 
     def seconds(seed: int) -> tuple[float, int]:
-        for reruns in range(MOST_ATTEMPTS):
-            outcome = run(replace(recipe, steps=round(recipe.steps * LONGER**reruns)), data, seed, target)
-            if outcome.accuracy >= target:
-                return outcome.seconds, reruns
-        return math.inf, MOST_ATTEMPTS - 1
+        for reruns in range(TRIALS):
+            time = seconds_to(target, run(replace(_longer(settings, LONGER**reruns), seed=seed)))
+            if time < math.inf:
+                break
+        return time, reruns
 
     return [seconds(seed) for seed in SEEDS]
 
 
-def defaults(options: Options) -> Table:
-    pairs = itertools.product(["digits", "mnist", "cifar10"], OUT_OF_THE_BOX)
-    cases = [(task, optimizer, batch, 2) for task, (optimizer, batch) in pairs]
-    cases += [("mnist", "lbfgs", 64, 1), ("mnist", "cg", 64, 1)]
+def tuning(options: Options) -> Table:
+    """For each batch size, tune the hyperparameter and then the length of the run. No clock is read."""
     rows: dict[str, Row] = {}
-    for task, optimizer, batch, epochs in cases:
-        name = f"{task}, {epochs} epoch{'s' * (epochs > 1)}, batch {batch}: {optimizer}"
-        if options.only in name:
-            outcomes = isolated(_untuned, task, optimizer, batch, epochs, options)
-            accuracies = [100 * outcome.accuracy for outcome in outcomes if math.isfinite(outcome.loss)]
-            rows[name] = {
-                "median accuracy %": f"{statistics.median(accuracies):.2f}" if accuracies else None,
-                "lowest %": f"{min(accuracies):.2f}" if accuracies else None,
-                "diverged": f"{len(SEEDS) - len(accuracies)} of {len(SEEDS)}",
+    for (task, optimizer), (batches, (low, high), epochs) in SPACES.items():
+        names = {f"{task}, {optimizer}, batch {batch}": batch for batch in batches}
+        for name in options.select(names):
+            runner, setting = runner_for(task, options), HYPERPARAMETER[optimizer]
+            samples = epochs * (1 - VALIDATION_FRACTION) * len(dataset(task, options).x_train)
+            start = Settings(task, optimizer, {setting: float(f"{math.sqrt(low * high):.3g}")})
+            start = replace(start, batch_size=names[name], steps=round(samples / names[name]))
+            best = tune(runner, start, {setting: (low, high)}, TRIALS)
+            best = shortest(functools.partial(train, runner), best, TARGETS[task])
+            rows[name] = _describe(best.settings) | {
+                "validation accuracy %": f"{100 * ACCURACY.of(best):.2f}"
             }
-    return Table("With no tuning", rows)
+    return Table("The races' tuning", rows)
 
 
-def _untuned(task: str, optimizer: str, batch: int, epochs: int, options: Options) -> list[Outcome]:
-    data = dataset(task, options)
-    recipe = Recipe(optimizer, batch, epochs * math.ceil(len(data.x_train) / batch))
-    return [train(recipe, data, seed) for seed in SEEDS]
+def shortest(run: Callable[[Settings], RunResult], first: RunResult, target: float) -> RunResult:
+    """The shortest run that is found to reach the target or, if none does, the longest that was tried."""
+    tried, factor = [first], LONGER
+    for _ in range(TRIALS):
+        reached = [ACCURACY.of(result) >= target for result in tried]
+        if any(reached) and not all(reached):
+            factor = math.sqrt(factor)  # The shortest length lies between two runs, so bisect.
+        tried.append(run(_longer(tried[-1].settings, 1 / factor if reached[-1] else factor)))
+    enough = [result for result in tried if ACCURACY.of(result) >= target]
+    return min(enough, key=lambda result: result.steps, default=tried[-1])
+
+
+def tuned(task: str, optimizer: str) -> list[Settings]:
+    """The settings for each batch size, from the recorded output of the `race-tuning` suite."""
+    rows = json.loads(Path(__file__).with_name("tuned.json").read_bytes())["suites"]["race-tuning"]["rows"]
+    found = []
+    for batch in SPACES[task, optimizer][0]:
+        row = rows[f"{task}, {optimizer}, batch {batch}"]
+        settings = Settings(task, optimizer, {HYPERPARAMETER[optimizer]: row["hyperparameter"]})
+        found.append(replace(settings, batch_size=batch, steps=row["steps"], evaluations=EVALUATIONS))
+    return found
+
+
+def _longer(settings: Settings, factor: float) -> Settings:
+    return replace(settings, steps=round((settings.steps or 0) * factor))
+
+
+def _describe(settings: Settings) -> Row:
+    return {"hyperparameter": settings.options[HYPERPARAMETER[settings.optimizer]], "steps": settings.steps}

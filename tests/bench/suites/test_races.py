@@ -1,59 +1,82 @@
 import math
+from dataclasses import replace
 
 import pytest
 
-from minidl.bench.harness import tuning
+from minidl import optim
+from minidl.bench.harness import training
 from minidl.bench.harness.process import isolated
 from minidl.bench.harness.suite import Options
-from minidl.bench.harness.training import Outcome, Recipe, train, train_torch
-from minidl.bench.suites import races
-from minidl.tasks import data
+from minidl.bench.peers import torch_training
+from minidl.bench.suites import accuracy, races
+from minidl.tasks.runs.results import Curve, RunResult, Settings
 
 
-def test_pytorch_follows_the_same_path_as_our_adam(torch):
-    digits, recipe = data.load("digits"), Recipe("adam", batch=100, steps=40, knob=0.02)
-    theirs = isolated(train_torch, {"threads": 1, "update": "fused"}, recipe, digits, 3)
-    ours = train(recipe, digits, seed=3)
-    assert ours.accuracy > 0.8
-    assert theirs.loss == pytest.approx(ours.loss, rel=1e-3)
+def invented(settings, reached):
+    """A run that takes a second per step, and ends at an accuracy of 1 or 0."""
+    curves = {"test_accuracy": Curve([settings.steps], [settings.steps], [float(reached)])}
+    return RunResult(settings, "finished", steps=settings.steps, test_accuracy=float(reached), curves=curves)
 
 
-def test_a_run_stops_at_its_target():
-    digits, recipe = data.load("digits"), Recipe("adam", batch=100, steps=60, knob=0.01)
-    early, whole = train(recipe, digits, seed=0, target=0.5), train(recipe, digits, seed=0)
-    assert early.accuracy >= 0.5 and early.loss > 1.2 * whole.loss
+def test_adams_rate_warms_up_and_then_falls_linearly():
+    ours, expected = training.RiseAndFall(0.5, unit="step"), optim.Warmup(optim.Linear(0.5), 14)
+    assert [ours.at(n, 45, 7) for n in range(45)] == pytest.approx([expected.at(n, 45, 7) for n in range(45)])
+
+
+def test_pytorch_follows_the_same_path_as_our_adam_and_stops_at_the_target(torch):
+    settings = Settings("digits", "adam", {"peak": 0.02}, batch_size=100, steps=40, seed=3, evaluations=5)
+    ours = training.train(training.runner_for("digits", Options()), settings)
+    curve = ours.curves["test_accuracy"]
+    assert curve.value[-3] < 0.8 < curve.value[-2]
+    rates, choices = training.RiseAndFall(0.02, unit="step"), {"threads": 1, "update": "fused"}
+    theirs = isolated(torch_training.train, settings, rates, choices, Options(), 0.8)
+    assert theirs.curves["test_accuracy"].step == curve.step[1:-1]
+    assert theirs.test_loss == pytest.approx(ours.curves["test_loss"].value[-2], rel=1e-3)
 
 
 @pytest.mark.parametrize("needed", [700, 950, 1400])
-def test_the_search_finds_the_best_knob_and_nearly_the_shortest_run(monkeypatch, needed):
+def test_tuning_finds_nearly_the_shortest_run(needed):
+    def run(settings):
+        return invented(settings, settings.steps >= needed)
+
+    best = races.shortest(run, run(Settings("mnist", "adam", steps=1000)), target=0.9)
+    assert needed <= best.steps < 1.1 * needed
+
+
+def test_both_optimizers_get_as_many_tuning_runs_and_none_sees_the_test_set(monkeypatch):
     runs = []
 
-    def fake_train(recipe, *_):
-        runs.append(recipe)
-        if recipe.knob == 9:
-            return Outcome(0, math.nan, math.nan)
-        miss = abs(recipe.knob - 2)
-        return Outcome(0, miss, float(miss == 0 and recipe.steps >= needed))
+    def run(self, settings, *_):
+        runs.append(settings)
+        return invented(settings, True)
 
-    monkeypatch.setattr(tuning, "train", fake_train)
-    best, _ = tuning.search(Recipe("adam", 64, 1000), (9, 1, 2, 3), None, target=0.9)
-    assert best.knob == 2 and needed <= best.steps < 1.1 * needed
-    assert len(runs) == 4 + tuning.LENGTH_TRIALS
+    monkeypatch.setattr(training.Runner, "run", run)
+    monkeypatch.setattr(
+        races, "SPACES", {("digits", o): races.SPACES["mnist", o] for o in races.HYPERPARAMETER}
+    )
+    monkeypatch.setitem(races.TARGETS, "digits", 0.9)
+    assert len(races.tuning(Options()).rows) == 8
+    assert [sum(s.optimizer == name for s in runs) for name in races.HYPERPARAMETER] == [32, 32]
+    assert {(s.holdout, s.seed in training.SEEDS) for s in runs} == {(0.1, False)}
 
 
 def test_a_seed_that_never_reaches_the_target_takes_forever(monkeypatch):
-    def fake_train(recipe, data, seed, target=None):
-        return Outcome(recipe.steps, 0, float(recipe.steps >= [100, 120, 100, 150, 1000][seed]))
-
-    monkeypatch.setattr(races, "train", fake_train)
-    monkeypatch.setattr(races, "dataset", lambda *_: None)
-    runs = races._race("numba", {}, Recipe("adam", 64, 100), "mnist", Options())
+    needed = [100, 120, 100, 150, 1000]
+    monkeypatch.setattr(races, "train", lambda _, s: invented(s, s.steps >= needed[s.seed]))
+    monkeypatch.setattr(races, "runner_for", lambda *_: None)
+    runs = races._race("numba", Settings("mnist", "adam", steps=100), {}, Options())
     assert runs == [(100, 0), (125, 1), (100, 0), (156, 2), (math.inf, 3)]
 
 
-def test_both_optimizers_were_tuned_with_the_same_budget():
-    assert len({(len(space.batches), len(space.knobs)) for space in tuning.SPACES.values()}) == 1
-    for (task, optimizer), space in tuning.SPACES.items():
-        recipes = races.tuned(task, optimizer)
-        assert tuple(recipe.batch for recipe in recipes) == space.batches
-        assert all(recipe.knob in space.knobs for recipe in recipes)
+def test_the_recorded_settings_lie_in_the_ranges_that_are_searched():
+    for (task, optimizer), (batches, (low, high), _) in races.SPACES.items():
+        recorded = races.tuned(task, optimizer)
+        assert tuple(settings.batch_size for settings in recorded) == batches
+        assert all(low <= value <= high for settings in recorded for value in settings.options.values())
+
+
+@pytest.mark.parametrize(("start", "space"), accuracy.SINC)
+def test_the_sinc_suite_tunes_and_trains(start, space, monkeypatch):
+    monkeypatch.setattr(accuracy, "SINC_TRIALS", 3)
+    row = accuracy._tuned_runs(replace(start, seconds=0.01), space, Options())
+    assert row["median s"] >= 0.01 and row["median test loss"] < 2
