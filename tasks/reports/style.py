@@ -1,38 +1,28 @@
-"""One look for every figure, and one colour for each optimizer throughout."""
+"""One look for every figure, and a colour of its own for each optimizer."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
-# The palette of Okabe and Ito, with three of Paul Tol's: both are made for colour-blind readers.
-_BLUE, _SKY, _GREEN, _ORANGE = "#0072B2", "#56B4E9", "#009E73", "#E69F00"
-_VERMILION, _PINK, _BLACK, _GREY = "#D55E00", "#CC79A7", "#000000", "#888888"
-_INDIGO, _WINE, _OLIVE = "#332288", "#882255", "#999933"
+import numpy as np
 
-# Relatives share a colour and differ in their dashes.
-_LINES = {
-    "sgd": (_GREY, "-"),
-    "gd": (_GREY, "--"),
-    "momentum": (_SKY, "-"),
-    "nesterov": (_SKY, "--"),
-    "adam": (_BLUE, "-"),
-    "adamw": (_BLUE, "--"),
-    "rmsprop": (_BLUE, ":"),
-    "adagrad": (_SKY, ":"),
-    "adadelta": (_SKY, "-."),
-    "cg": (_GREEN, "-"),
-    "cg-fr": (_GREEN, "--"),
-    "cg-pr": (_GREEN, ":"),
-    "cg-hs": (_GREEN, "-."),
-    "cg-dy": (_GREEN, (0, (6, 1.5, 1, 1.5, 1, 1.5))),
-    "lbfgs": (_ORANGE, "-"),
-    "bfgs": (_ORANGE, "--"),
-    "lm": (_PINK, "-"),
-    "gauss-newton": (_PINK, "--"),
-    "stochastic-lm": (_VERMILION, "-"),
+# These colours are from the palettes that Okabe and Ito, and Paul Tol, made for colour-blind readers.
+# Each goes to the first of its optimizers that is in a figure.
+_PALETTE = {
+    "#000000": ("newton",),
+    "#332288": ("gauss-newton", "trust-ncg", "adadelta"),
+    "#999933": ("rmsprop", "dogleg"),
+    "#882255": ("bfgs", "adagrad"),
+    "#56B4E9": ("momentum", "nesterov", "newton-cg"),
+    "#009E73": ("cg", "cg-fr", "cg-pr", "cg-hs", "cg-dy"),
+    "#E69F00": ("lbfgs", "dfp"),
+    "#CC79A7": ("lm",),
+    "#D55E00": ("stochastic-lm", "trust-exact"),
+    "#0072B2": ("adam", "adamw", "sr1"),
+    "#888888": ("sgd", "gd", "steepest"),
 }
-_SPARE = [(colour, dashes) for dashes in ("-", "--", ":") for colour in (_BLACK, _INDIGO, _OLIVE, _WINE)]
 
 RC: dict[Any, Any] = {
     "axes.grid": True,
@@ -51,16 +41,35 @@ RC: dict[Any, Any] = {
 
 
 def lines(optimizers: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """For each optimizer, the keywords of `Axes.plot`. Users' optimizers take spare colours in order."""
+    """For each optimizer, the keywords of `Axes.plot`. No two of them get the same colour.
+
+    One whose usual colour is taken, or that has none, gets a free colour of the palette. When the palette is
+    used up, new colours are made, and their lines are dashed too.
+    """
+    names = list(dict.fromkeys(optimizers))
+    owners = {colour: next((n for n in usual if n in names), None) for colour, usual in _PALETTE.items()}
+    colours = {name: colour for colour, name in owners.items() if name}
+    free = (colour for colour, name in owners.items() if name is None)
+    dashes = itertools.cycle(("--", "-.", ":"))
     styles = {}
-    strangers = 0
-    for name in dict.fromkeys(optimizers):
-        colour, dashes = _LINES.get(name) or _SPARE[strangers % len(_SPARE)]
-        strangers += name not in _LINES
-        styles[name] = {"color": colour, "linestyle": dashes}
+    for name in names:
+        colours[name] = colours.get(name) or next(free, None) or _farthest_from(colours.values())
+        styles[name] = {
+            "color": colours[name],
+            "linestyle": "-" if colours[name] in _PALETTE else next(dashes),
+        }
     return styles
 
 
+def _farthest_from(colours: Iterable[str]) -> str:
+    """Of the colours that are dark enough for a white page, the one that differs most from these."""
+    candidates = np.array(list(itertools.product(range(0, 256, 17), repeat=3)))
+    candidates = candidates[candidates @ (0.21, 0.72, 0.07) < 170]
+    taken = np.array([list(bytes.fromhex(colour[1:])) for colour in colours])
+    distances = (candidates[:, None] - taken) ** 2 @ (2, 4, 3)  # the eye's weights for red, green and blue
+    return "#" + bytes(candidates[distances.min(axis=1).argmax()].tolist()).hex()
+
+
 def literal(text: str) -> str:
-    """Users' text, such that Matplotlib does not read it as mathematics."""
+    """Escape a user's text, so that Matplotlib does not read it as mathematics."""
     return text.replace("$", r"\$")

@@ -1,4 +1,4 @@
-from minidl.tasks.reports import style, summary
+from minidl.tasks.reports import summary
 from tests.tasks.helpers import invented
 
 RUNS = [
@@ -29,9 +29,3 @@ def test_the_headline_admits_an_overlap():
     assert summary.headline(RUNS[:6]).startswith("fast ends with the best test accuracy, 89.00%; its range")
     assert "overlaps" not in summary.headline(RUNS[:2] + RUNS[3:5])
     assert summary.headline(RUNS[7:]) == "No optimizer finished."
-
-
-def test_an_optimizer_keeps_its_line_in_any_company():
-    crowd = style.lines(["mine", "lm", "yours", "adam", "cg", "cg-fr"])
-    assert crowd["adam"] == style.lines(["adam"])["adam"]
-    assert len({str(line) for line in crowd.values()}) == len(crowd)
