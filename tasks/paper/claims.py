@@ -112,7 +112,7 @@ def judge(parts: Mapping[str, Sequence[RunResult]], speedups: Mapping[str, float
 
 def final(run: RunResult, curve: str) -> float:
     """Where a curve ends. A game's curves are noisy, so there it is the mean of their last fifth."""
-    if not run.ok:
+    if not _measured(run):
         return math.nan
     values = run.curves[curve].value
     return statistics.fmean(values[-max(len(values) // 5, 1) :]) if run.env_steps else values[-1]
@@ -121,6 +121,11 @@ def final(run: RunResult, curve: str) -> float:
 def iteration_seconds(run: RunResult) -> float:
     """One step of L-BFGS may hold several iterations on the same batch."""
     return (run.seconds_per_step or math.nan) / int(run.settings.options.get("iterations", 1))
+
+
+def _measured(run: RunResult) -> bool:
+    """A run that stalled is judged by the point where it stopped. One that diverged has no such point."""
+    return run.ok or run.status == "stalled"
 
 
 def _by_task(rule: Callable[[Heat], int], results: Sequence[RunResult], tasks: Sequence[str]) -> Findings:
@@ -148,8 +153,8 @@ def _alike(values: Iterable[float]) -> int:
 
 def _lower_loss(a: RunResult, b: RunResult) -> int:
     """A run that diverged loses. Runs that descended different losses meet on their training error."""
-    if not (a.ok and b.ok):
-        return a.ok - b.ok
+    if not (_measured(a) and _measured(b)):
+        return _measured(a) - _measured(b)
     if a.settings.loss != b.settings.loss:
         return _below(1 - final(a, "train_accuracy"), 1 - final(b, "train_accuracy"))
     return _below(final(a, "train_loss"), final(b, "train_loss"))
@@ -169,7 +174,7 @@ def _lm_is_slowest(heat: Heat) -> int:
 
 
 def _lm_fails_to_learn(heat: Heat) -> int:
-    accuracy = {name: final(run, "train_accuracy") if run.ok else 0.0 for name, run in heat.items()}
+    accuracy = {name: final(run, "train_accuracy") if _measured(run) else 0.0 for name, run in heat.items()}
     return _below(max(accuracy["lm"], accuracy.get("stochastic-lm", 0.0)), (1 - ALIKE) * accuracy["sgd"])
 
 

@@ -25,7 +25,8 @@ SIDES = {"paper": "Table 1", "tuned": "tuned"}
 RULES = (
     "Each rule is applied to each seed; figures within 1% are a tie. A task's finding is that of all its "
     "seeds if they agree, and unclear otherwise. A claim holds if it holds on every task, and does not hold "
-    "if it fails on half of them or more. A run that diverged counts as the highest loss. Where LM descended "
+    "if it fails on half of them or more. A run that diverged counts as the highest loss, and one that stalled is "
+    "judged where it stopped. Where LM descended "
     "squared error and its rival cross-entropy, the two are compared on training error."
 )
 
@@ -45,7 +46,7 @@ def report(
     for task in claims.DATA_SETS:
         runs = _runs(parts, "tuned", task)
         page.paragraph(f"Tuned, with {runs[0].settings.budget()} each on {task}, {summary.headline(runs)}")
-    page.table(verdict_table(verdicts))
+    page.table(verdict_table(parts, verdicts))
 
     page.heading("Figures")
     panels = [(task, curve) for curve in ("train_loss", "train_accuracy") for task in claims.DATA_SETS]
@@ -79,12 +80,20 @@ def report(
     return page
 
 
-def verdict_table(verdicts: Sequence[claims.Verdict]) -> Table:
+def verdict_table(parts: Parts, verdicts: Sequence[claims.Verdict]) -> Table:
+    """The verdicts, with a note that names the runs behind them that diverged or stalled."""
     rows: dict[str, Row] = {
         v.claim: {side: v.on(part) if part in v.findings else summary.MISSING for part, side in SIDES.items()}
         for v in verdicts
     }
-    return Table("The paper's claims", rows, names="claim")
+    failures = [
+        f"{name} on {task} ({SIDES.get(part, SIDES['paper'])}): {summary.status(runs)}."
+        for part, results in parts.items()
+        for task, on_task in summary.group(results, "task").items()
+        for name, runs in summary.group(on_task, "optimizer").items()
+        if not all(run.ok for run in runs)
+    ]
+    return Table("The paper's claims", rows, " ".join(failures), "claim")
 
 
 def evidence_table(verdicts: Sequence[claims.Verdict]) -> Table:

@@ -68,7 +68,7 @@ def reproduce(runner: Runner, size: Size, out: Path, backend: str, dtype: str) -
     verdicts, machine = claims.judge(parts, speedups), environment.describe()
     judged = [{**asdict(v), "verdicts": {part: v.on(part) for part in v.findings}} for v in verdicts]
     comparison.write_results(out, parts, environment=machine, claims=judged, speedups=speedups)
-    paper_report.verdict_table(verdicts).show()
+    paper_report.verdict_table(parts, verdicts).show()
     display.say(f"\nReport: {paper_report.report(parts, verdicts, speedups, machine).save(out)}")
 
 

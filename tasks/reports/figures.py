@@ -30,6 +30,8 @@ LABELS = {
     "q_value": "mean of max Q",
     "update_seconds": "seconds an update",
 }
+MARKS = {"diverged": "x", "stalled": "s"}
+_MARK_STYLE: dict[str, Any] = {"markersize": 8, "markeredgewidth": 2, "markerfacecolor": "none"}
 
 
 @matplotlib.rc_context(style.RC)
@@ -50,7 +52,7 @@ def race(results: Sequence[RunResult], styles: Styles) -> Figure:
 
 
 def draw(axes: Axes, results: Sequence[RunResult], name: str, axis: str, styles: Styles) -> None:
-    """The curve called `name` against "step", "samples" or "seconds". A run that diverged ends in ×."""
+    """The curve called `name` against "step", "samples" or "seconds"."""
     drawn = [run for run in results if name in run.curves and run.curves[name].step]
     ends = [_points(run, name, axis)[0][-1] for run in drawn if run.ok]
     # Where one optimizer takes many times what another does, only a logarithmic axis shows both.
@@ -71,9 +73,11 @@ def draw(axes: Axes, results: Sequence[RunResult], name: str, axis: str, styles:
         log_scale(axes, "y")
     if ends:  # The runs that finished decide the limits.
         axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
-    for run in drawn:
-        if not run.ok:
-            _mark_divergence(axes, *_points(run, name, axis), styles[run.settings.optimizer])
+    failures = [(run, *_points(run, name, axis)) for run in drawn if run.status in MARKS]
+    for run, x, y in failures:
+        axes.plot(x, y, linewidth=0.8, **styles[run.settings.optimizer])
+    for run, x, y in failures:
+        _mark(axes, x[-1], y[-1], run.status, styles[run.settings.optimizer]["color"])
     steps = "environment steps" if metrics.metric_of(results) is metrics.RETURN else "steps"
     axes.set(xlabel=steps if axis == "step" else LABELS[axis], ylabel=LABELS[name])
 
@@ -82,7 +86,12 @@ def legend(figure: Figure, results: Sequence[RunResult], styles: Styles) -> None
     handles, labels = [], []
     for name, runs in summary.group(results, "optimizer").items():
         handles.append(Line2D([], [], linewidth=2.5, **styles[name]))
-        labels.append(style.literal(name) + ("" if any(run.ok for run in runs) else f" ({runs[0].status})"))
+        labels.append(
+            style.literal(name) + ("" if all(run.ok for run in runs) else f" ({summary.status(runs)})")
+        )
+    for status in (status for status in MARKS if any(run.status == status for run in results)):
+        handles.append(Line2D([], [], marker=MARKS[status], linestyle="", color="black", **_MARK_STYLE))
+        labels.append(f"a run that {status}")
     columns = 7 if sum(map(len, labels)) < 70 else 4
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
@@ -115,8 +124,7 @@ def _focus_on_the_top(axes: Axes, accuracies: Sequence[Sequence[float]]) -> None
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def _mark_divergence(axes: Axes, x: Any, y: Any, line: Mapping[str, Any]) -> None:
-    axes.plot(x, y, linewidth=0.8, **line)
-    at = np.clip(x[-1], *axes.get_xlim())
-    top_edge = axes.get_xaxis_transform()
-    axes.plot(at, 1, "x", color=line["color"], markersize=8, mew=2, transform=top_edge, clip_on=False)
+def _mark(axes: Axes, x: float, y: float, status: str, colour: str) -> None:
+    """Mark where a run ended, or the nearest point inside the axes. A divergence is marked at the top."""
+    end = np.clip(x, *axes.get_xlim()), np.clip(y if status == "stalled" else np.inf, *axes.get_ylim())
+    axes.plot(*end, MARKS[status], color=colour, clip_on=False, scalex=False, scaley=False, **_MARK_STYLE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from minidl.tasks.reports.table import Row, Table
@@ -64,7 +65,7 @@ def standings(results: Sequence[RunResult], target: float | None = None) -> Tabl
         if target is not None:
             times = (seconds_to(target, run) for run in runs)
             row[f"to {metric.text(target)}"] = _median(times, duration).replace(MISSING, "never")
-        row["status"] = _status(runs) if eventful else None
+        row["status"] = status(runs) if eventful else None
     note = f"Medians of {seeds} seeds. " if seeds > 1 else ""
     return Table(results[0].settings.task, rows, note + "Times are for training alone.", "optimizer")
 
@@ -93,6 +94,14 @@ def settings_used(results: Sequence[RunResult]) -> Table:
     }
     note = f"The model has {max(run.parameters for run in results):,} parameters."
     return Table("Settings", rows, note, "optimizer")
+
+
+def status(runs: Sequence[RunResult]) -> str:
+    """How these runs ended: "finished", or for example "diverged 2/3, stalled 1/3"."""
+    counts = Counter(run.status for run in sorted(runs, key=lambda run: run.ok))
+    if len(counts) == 1:
+        return runs[0].status
+    return ", ".join(f"{name} {count}/{len(runs)}" for name, count in counts.items() if name != "finished")
 
 
 def remarks(results: Iterable[RunResult]) -> list[str]:
@@ -138,12 +147,3 @@ def _median(values: Iterable[float | None], text: Callable[[float], str]) -> str
 def _range(values: Iterable[float], text: Callable[[float], str]) -> str:
     finite = [value for value in values if math.isfinite(value)]
     return f"{text(min(finite)).removesuffix('%')} to {text(max(finite))}" if finite else MISSING
-
-
-def _status(runs: Sequence[RunResult]) -> str:
-    notable = [run.status for run in runs if not run.ok] or [
-        run.status for run in runs if run.status != "finished"
-    ]
-    if not notable:
-        return "finished"
-    return notable[0] if len(notable) == len(runs) else f"{notable[0]} {len(notable)}/{len(runs)}"

@@ -7,7 +7,7 @@ import pytest
 
 from minidl.tasks import data
 from minidl.tasks.experiments.runner import Runner
-from minidl.tasks.paper import claims
+from minidl.tasks.paper import claims, paper_report
 from minidl.tasks.paper import reproduce as paper
 from minidl.tasks.runs.results import Curve, RunResult, Settings
 from tests.tasks.helpers import read
@@ -78,6 +78,9 @@ def test_lm_on_squared_error_is_not_judged_by_its_cross_entropy_and_loses_if_it_
 
     assert verdicts(heat)["3"] == "holds"
     assert verdicts(lambda task, seed: heat(task, seed, "diverged"))["3"] == "does not hold"
+    assert verdicts(lambda task, seed: heat(task, seed, "stalled"))["3"] == "holds"
+    note = paper_report.verdict_table({"tuned": heat("mnist", 0, "stalled") + heat("mnist", 1)}, []).note
+    assert note == "lm on mnist (tuned): stalled 1/2."
 
 
 def test_reproduce_from_end_to_end_on_a_few_samples(tmp_path, monkeypatch):
