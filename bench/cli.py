@@ -39,7 +39,7 @@ SUITES = {
     "games": ("games.suite", "DQN against Stable-Baselines3, and Flappy Bird's speed"),
     "mpi": ("mpi.suite", "two ranks against one"),
     "race": ("races.race", "time to a test accuracy: StochasticLM against tuned Adam"),
-    "race-tuning": ("races.tuning", "the search behind the race's settings"),
+    "race-tuning": ("races.tuning", "the tuning that chose the race's settings"),
     "defaults": ("accuracy.defaults", "accuracy with no tuning"),
     "sinc": ("accuracy.sinc", "LM against tuned Adam in equal time"),
 }
@@ -61,7 +61,9 @@ def bench(
     peers: Annotated[bool, Option(help="Time the installed peers too.")] = True,
     compile: Annotated[bool, Option("--compile", help="Let PyTorch try torch.compile.")] = False,
     seconds: Annotated[float, Option(min=0.01, help="How long to repeat each step.")] = Options.seconds,
-    backend: Annotated[str, Option(help="Comma-separated; the first meets the peers.")] = "numba,numpy,cupy",
+    backend: Annotated[
+        str, Option(help="Comma-separated; the first is compared with peers.")
+    ] = "numba,numpy,cupy",
     model: Annotated[str | None, Option(help=f"{GRID} networks, or your own as net.py:make.")] = None,
     input_shape: Annotated[str | None, Option(help="One input of your model, such as 1,28,28.")] = None,
     optimizer: Annotated[str | None, Option(help=f"{GRID} optimizers.")] = None,
@@ -71,9 +73,11 @@ def bench(
     out: Annotated[Path | None, Option(help="A folder for results.json, results.md and the plots.")] = None,
     page: Annotated[Path | None, Option(help="A Markdown file whose tables to refresh.")] = None,
     baseline: Annotated[Path | None, Option(help="Fail if a speedup is below this results.json's.")] = None,
-    tolerance: Annotated[float, Option(min=0, max=1, help="The share a speedup may fall by.")] = 0.15,
+    tolerance: Annotated[
+        float, Option(min=0, max=1, help="The fraction by which a speedup may fall.")
+    ] = 0.15,
 ) -> None:
-    """Time minidl's backends and its peers, each in its own process, once they agree on the answer."""
+    """Time minidl's backends and other libraries (the peers), and check that their results agree."""
     axes: dict[str, Any] = {
         "networks": model and _words(model),
         "optimizers": optimizer and _words(optimizer),

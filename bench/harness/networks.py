@@ -1,4 +1,4 @@
-"""The networks that get timed: the paper's, shapes that nobody tuned for, random ones, and the user's."""
+"""The networks that get timed: the tasks' own, other shapes, random ones, and the user's."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Tables as text, Markdown and plots, and their ratios against an earlier run."""
+"""Write a suite's table into a page or a plot, and compare its speedups with an earlier run's."""
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -21,7 +22,7 @@ def write_page(path: Path, name: str, table: Table) -> None:
 
 
 def plot(table: Table, path: Path) -> None:
-    """One line a case, with a dot for each contender, on a log scale. Nothing, if there is no such column."""
+    """Draw the table's `plot` column, if it has one. Rows named "case: contender" share one line."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -38,7 +39,7 @@ def plot(table: Table, path: Path) -> None:
     with matplotlib.rc_context(style.RC):
         figure = Figure(figsize=(8, 1.4 + 0.3 * len(cases)), layout="constrained")
         axes = figure.subplots()
-        for (contender, values), marker in zip(series.items(), "osD^vP*X"):
+        for (contender, values), marker in zip(series.items(), itertools.cycle("osD^vP*X")):
             axes.scatter(
                 list(values.values()), [cases.index(c) for c in values], marker=marker, label=contender
             )

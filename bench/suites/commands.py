@@ -1,4 +1,4 @@
-"""Suites that time a whole process, as a user at the command line waits for it."""
+"""Suites that time a whole process, from the command to its end."""
 
 from __future__ import annotations
 
@@ -38,12 +38,11 @@ dl.check_gradient(lambda x: np.sin(x).sum(), np.cos, np.linspace(-1, 1, 10**6)).
 
 
 def train(options: Options) -> Table:
+    tasks = {f"{task}, {epochs} epoch{'s' * (epochs > 1)} of Adam": task for task, epochs in EPOCHS.items()}
     rows: dict[str, Row] = {}
-    for task, epochs in EPOCHS.items():
-        name = f"{task}, {epochs} epoch{'s' * (epochs > 1)} of Adam"
+    for name in options.select(tasks):
         try:
-            if options.only in name:
-                rows[name] = _train(task, epochs, options)
+            rows[name] = _train(tasks[name], EPOCHS[tasks[name]], options)
         except Skipped as skipped:
             rows[name] = {"minidl s": f"skipped: {skipped}"}
     return Table("A whole training process", rows, f"Batch {BATCH}; imports, loading and evaluation count.")
@@ -93,13 +92,17 @@ def start_up(options: Options) -> Table:
         "load cifar10": lambda: isolated(_load, "cifar10", options),
     }
     rows: dict[str, Row] = {}
-    for name, seconds in cases.items():
+    for name in options.select(cases):
         try:
-            if options.only in name:
-                rows[name] = {"s": seconds()}
+            rows[name] = {"s": cases[name]()}
         except Skipped:
             rows[name] = {"s": "skipped"}
-    return Table("Start-up and tools", rows, "Each is a whole process, but for the loading.", plot="s")
+    return Table(
+        "Start-up and tools",
+        rows,
+        "Each time is for a whole process, except those for loading data.",
+        plot="s",
+    )
 
 
 def _load(task: str, options: Options) -> float:

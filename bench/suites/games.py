@@ -1,4 +1,4 @@
-"""Q-learning's plumbing: training against Stable-Baselines3, the game's own speed, and the buffer's size."""
+"""DQN against Stable-Baselines3, Flappy Bird's frame rate, and the replay buffer's memory."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ TRANSITIONS = 100_000
 
 
 def suite(options: Options) -> Table:
-    """DQN against Stable-Baselines3, Flappy Bird's frame rate, and the replay buffer's memory."""
     require("gymnasium")
     cases: dict[str, Callable[[], Row]] = {
         "cartpole training": lambda: _training(options),
@@ -34,7 +33,7 @@ def suite(options: Options) -> Table:
         "Stable-Baselines3 gets the faster of one and all threads and of plain and fused Adam, no Monitor, "
         "and one-step returns, which cost it less than the three-step returns that minidl computes."
     )
-    return Table("Games", {name: case() for name, case in cases.items() if options.only in name}, note)
+    return Table("Games", {name: cases[name]() for name in options.select(cases)}, note)
 
 
 def _training(options: Options) -> Row:

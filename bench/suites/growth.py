@@ -20,11 +20,10 @@ JOBS = ("full-batch LM iteration", "full-batch L-BFGS step", "Adam epoch", "Stoc
 
 def growth(options: Options) -> Table:
     rows: dict[str, Row] = {}
-    for job in JOBS:
-        if options.only in job:
-            (small, before), (large, after) = (isolated(_work, job, n, options) for n in (5_000, 50_000))
-            rows[job] = {"5,000: s": small, "50,000: s": large, "time ratio": large / small}
-            rows[job] |= {"5,000: peak MB": before, "50,000: peak MB": after}
+    for job in options.select(JOBS):
+        (small, before), (large, after) = (isolated(_work, job, n, options) for n in (5_000, 50_000))
+        rows[job] = {"5,000: s": small, "50,000: s": large, "time ratio": large / small}
+        rows[job] |= {"5,000: peak MB": before, "50,000: peak MB": after}
     note = f"LM takes {INNER_ITERATIONS} inner iterations and one try. Each process loads the whole data set."
     return Table("Ten times the data", rows, note, plot="time ratio")
 
@@ -53,7 +52,7 @@ def _work(job: str, samples: int, options: Options) -> tuple[float, float | None
 
 
 def long_run(options: Options) -> Table:
-    return Table("A long run", isolated(_long_run, options), "The history keeps 16 bytes a step.")
+    return Table("A long run", isolated(_long_run, options), "The history keeps 16 bytes per step.")
 
 
 def _long_run(options: Options) -> dict[str, Row]:

@@ -1,4 +1,4 @@
-"""What a second MPI rank is worth. `python -m` runs this module as the ranks' program."""
+"""The speedup from a second MPI rank. The ranks run this module as their program."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from minidl.training import descend
 LM_PRODUCTS = 4
 
 
-class Case(NamedTuple):
+class Job(NamedTuple):
     optimizer: str
     batch_size: int | None
     steps: int
@@ -31,14 +31,14 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "L-BFGS, full batch": Case("lbfgs", None, 3),
-    "LM, full batch": Case("lm", None, 1),
-    "SGD, batch 1000": Case("sgd", 1000, 30),
-    "stochastic LM, batch 512": Case("stochastic-lm", 512, 15),
-    "L-BFGS, batch 256": Case("lbfgs", 256, 60),
-    "L-BFGS, batch 256, parallel search": Case("lbfgs", 256, 60, parallel_search=True),
-    "L-BFGS, batch 16": Case("lbfgs", 16, 200),
-    "L-BFGS, batch 16, parallel search": Case("lbfgs", 16, 200, parallel_search=True),
+    "L-BFGS, full batch": Job("lbfgs", None, 3),
+    "LM, full batch": Job("lm", None, 1),
+    "SGD, batch 1000": Job("sgd", 1000, 30),
+    "stochastic LM, batch 512": Job("stochastic-lm", 512, 15),
+    "L-BFGS, batch 256": Job("lbfgs", 256, 60),
+    "L-BFGS, batch 256, parallel search": Job("lbfgs", 256, 60, parallel_search=True),
+    "L-BFGS, batch 16": Job("lbfgs", 16, 200),
+    "L-BFGS, batch 16, parallel search": Job("lbfgs", 16, 200, parallel_search=True),
 }
 
 
@@ -49,7 +49,7 @@ def suite(options: Options) -> Table:
     env = dict.fromkeys(ranks.THREAD_VARIABLES, "1")
     if options.data_dir:
         env["MINIDL_DATA"] = str(options.data_dir)
-    names = [name for name in CASES if options.only in name]
+    names = options.select(CASES)
     jobs = [mpiexec(count, "-m", __name__, *names, env=env) for count in (1, 2)]
     if failed := [job.stderr for job in jobs if job.returncode]:
         raise ChildProcessError(f"an MPI job failed\n{failed[0]}")
@@ -68,8 +68,8 @@ def suite(options: Options) -> Table:
     }
     note = (
         "Times, and gradients on each rank, are for one step; the loss is on 2,000 test images at the end. "
-        "The ranks share each batch, except with the parallel search. "
-        f"A full batch is all 50,000 images, where LM takes {LM_PRODUCTS} Gauss-Newton products a solve."
+        "The ranks split each batch, except with the parallel search. "
+        f"A full batch is all 50,000 images, where LM takes {LM_PRODUCTS} Gauss-Newton products per solve."
     )
     return Table("Two MPI ranks against one, one thread each, on CIFAR-10", rows, note)
 
@@ -83,7 +83,7 @@ def mpiexec(count: int, *arguments: str, env: Mapping[str, str]) -> subprocess.C
     return subprocess.run(command, env={**os.environ, **env}, input="", capture_output=True, text=True)
 
 
-def measure(case: Case, cifar: data.Dataset) -> dict[str, float]:
+def measure(case: Job, cifar: data.Dataset) -> dict[str, float]:
     model = dl.Sequential(networks.layers("cifar10"))
     objective = dl.Objective(model, dl.CrossEntropy(), cifar.x_train, cifar.y_train)
     settings = {"line_search": "parallel"} if case.parallel_search and ranks.launched() else {}

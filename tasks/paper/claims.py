@@ -18,7 +18,7 @@ from minidl.tasks.experiments.presets import PAPER_OPTIMIZERS
 from minidl.tasks.reports import summary
 from minidl.tasks.runs.results import RunResult
 
-Heat: TypeAlias = Mapping[str, RunResult]
+SeedRuns: TypeAlias = Mapping[str, RunResult]
 """The runs of one task from one seed, by optimizer."""
 
 Findings: TypeAlias = dict[str, int]
@@ -27,10 +27,10 @@ Findings: TypeAlias = dict[str, int]
 WORDS = {1: "holds", -1: "does not hold", 0: "unclear"}
 DATA_SETS, GAMES = ("mnist", "cifar10"), ("cartpole", "flappy")
 
-MARGIN = 0.01  # Two figures that differ by less than this share of the larger are a tie.
-ALIKE = 0.10
-BY_FAR = 2.0
-WORTHWHILE = 1.2
+MARGIN = 0.01  # Two numbers that differ by less than this fraction of the larger are a tie.
+SIMILAR = 0.10  # the largest relative difference between similar numbers
+MUCH_SLOWER = 2.0
+USEFUL_SPEEDUP = 1.2
 
 
 @dataclass(frozen=True)
@@ -38,24 +38,26 @@ class Verdict:
     claim: str
     rule: str
     findings: dict[str, Findings]
-    """For each set of runs that was judged."""
+    """For each part of the experiment that was judged: "paper" or "tuned"."""
 
-    def on(self, runs: str) -> str:
-        found = list(self.findings[runs].values())
+    def on(self, part: str) -> str:
+        found = list(self.findings[part].values())
         return WORDS[1 if set(found) == {1} else -1 if 2 * found.count(-1) >= len(found) else 0]
 
 
 def judge(parts: Mapping[str, Sequence[RunResult]], speedups: Mapping[str, float]) -> list[Verdict]:
-    """`parts` holds the "paper", "tuned" and "limit" runs; `speedups` is from `paper.parallel_speedup`."""
+    """`parts` holds the "paper", "tuned" and "limit" runs; `speedups` is from `parallel_speedup`."""
 
-    def on_both(rule: Callable[[Heat], int], tasks: Sequence[str] = DATA_SETS + GAMES) -> dict[str, Findings]:
+    def on_both(
+        rule: Callable[[SeedRuns], int], tasks: Sequence[str] = DATA_SETS + GAMES
+    ) -> dict[str, Findings]:
         return {part: _by_task(rule, parts[part], tasks) for part in ("paper", "tuned")}
 
     return [
         Verdict(
             "1a. L-BFGS ends at the highest training loss",
             "Its final loss is above those of SGD, CG and LM.",
-            on_both(lambda heat: min(_lower_loss(heat[o], heat["lbfgs"]) for o in ("sgd", "cg", "lm"))),
+            on_both(lambda runs: min(_lower_loss(runs[o], runs["lbfgs"]) for o in ("sgd", "cg", "lm"))),
         ),
         Verdict(
             "1b. That is because its line search was cut short",
@@ -67,11 +69,11 @@ def judge(parts: Mapping[str, Sequence[RunResult]], speedups: Mapping[str, float
         Verdict(
             "3. LM reaches the lowest training loss",
             "Its final loss is below those of SGD, CG and L-BFGS.",
-            on_both(lambda heat: min(_lower_loss(heat["lm"], heat[o]) for o in ("sgd", "cg", "lbfgs"))),
+            on_both(lambda runs: min(_lower_loss(runs["lm"], runs[o]) for o in ("sgd", "cg", "lbfgs"))),
         ),
         Verdict(
             "4a. LM takes by far the longest per iteration",
-            "Its iteration takes twice as long as that of the next of the four, or more.",
+            "Its iteration takes at least twice as long as that of SGD, CG or L-BFGS.",
             on_both(_lm_is_slowest),
         ),
         Verdict(
@@ -81,8 +83,8 @@ def judge(parts: Mapping[str, Sequence[RunResult]], speedups: Mapping[str, float
         ),
         Verdict(
             "5a. The optimizer does not affect CartPole's Q-values",
-            "The final Q-values of the four are within 10%.",
-            on_both(lambda heat: _alike(final(heat[o], "q_value") for o in PAPER_OPTIMIZERS), ["cartpole"]),
+            "The final Q-values of all four optimizers are within 10%.",
+            on_both(lambda runs: _similar(final(runs[o], "q_value") for o in PAPER_OPTIMIZERS), ["cartpole"]),
         ),
         Verdict(
             "5b. In Flappy Bird's Q-values LM leads CG and SGD, which lead L-BFGS",
@@ -99,7 +101,7 @@ def judge(parts: Mapping[str, Sequence[RunResult]], speedups: Mapping[str, float
             "7a. Parallel per-sample gradients would speed up LM",
             "An LM step is at least 1.2 times as fast when its samples' Jacobians are computed together, "
             "across vector lanes and threads, as when they are computed one after another.",
-            {"paper": {task: 1 if ratio >= WORTHWHILE else -1 for task, ratio in speedups.items()}},
+            {"paper": {task: 1 if ratio >= USEFUL_SPEEDUP else -1 for task, ratio in speedups.items()}},
         ),
         Verdict(
             "7b. A parallel line search would speed up L-BFGS",
@@ -128,13 +130,12 @@ def _measured(run: RunResult) -> bool:
     return run.ok or run.status == "stalled"
 
 
-def _by_task(rule: Callable[[Heat], int], results: Sequence[RunResult], tasks: Sequence[str]) -> Findings:
-    by_task = summary.group(results, "task")
-    return {task: _unanimous(map(rule, _heats(by_task[task]))) for task in tasks}
+def _by_task(rule: Callable[[SeedRuns], int], results: Sequence[RunResult], tasks: Sequence[str]) -> Findings:
+    def votes(task: str) -> Iterator[int]:
+        for runs in summary.group(summary.group(results, "task")[task], "seed").values():
+            yield rule({run.settings.optimizer: run for run in runs})
 
-
-def _heats(results: Sequence[RunResult]) -> Iterator[Heat]:
-    return ({run.settings.optimizer: run for run in runs} for runs in summary.group(results, "seed").values())
+    return {task: _unanimous(votes(task)) for task in tasks}
 
 
 def _unanimous(votes: Iterable[int]) -> int:
@@ -146,13 +147,13 @@ def _below(a: float, b: float) -> int:
     return 0 if math.isclose(a, b, rel_tol=MARGIN) or math.isnan(a - b) else 1 if a < b else -1
 
 
-def _alike(values: Iterable[float]) -> int:
+def _similar(values: Iterable[float]) -> int:
     known = list(values)
-    return 1 if all(math.isclose(a, b, rel_tol=ALIKE) for a in known for b in known) else -1
+    return 1 if all(math.isclose(a, b, rel_tol=SIMILAR) for a in known for b in known) else -1
 
 
 def _lower_loss(a: RunResult, b: RunResult) -> int:
-    """A run that diverged loses. Runs that descended different losses meet on their training error."""
+    """A run that diverged loses. Runs that minimized different losses are compared on training error."""
     if not (_measured(a) and _measured(b)):
         return _measured(a) - _measured(b)
     if a.settings.loss != b.settings.loss:
@@ -160,22 +161,22 @@ def _lower_loss(a: RunResult, b: RunResult) -> int:
     return _below(final(a, "train_loss"), final(b, "train_loss"))
 
 
-def _limit_matters(heat: Heat) -> int:
-    return 1 if _lower_loss(heat["lbfgs-100"], heat["lbfgs-10"]) == 1 else -1
+def _limit_matters(runs: SeedRuns) -> int:
+    return 1 if _lower_loss(runs["lbfgs-100"], runs["lbfgs-10"]) == 1 else -1
 
 
-def _cg_is_like_sgd(heat: Heat) -> int:
-    return _alike(final(heat[name], "train_loss") for name in ("cg", "sgd"))
+def _cg_is_like_sgd(runs: SeedRuns) -> int:
+    return _similar(final(runs[name], "train_loss") for name in ("cg", "sgd"))
 
 
-def _lm_is_slowest(heat: Heat) -> int:
-    next_slowest = max(iteration_seconds(heat[name]) for name in ("sgd", "cg", "lbfgs"))
-    return -_below(iteration_seconds(heat["lm"]), BY_FAR * next_slowest)
+def _lm_is_slowest(runs: SeedRuns) -> int:
+    next_slowest = max(iteration_seconds(runs[name]) for name in ("sgd", "cg", "lbfgs"))
+    return -_below(iteration_seconds(runs["lm"]), MUCH_SLOWER * next_slowest)
 
 
-def _lm_fails_to_learn(heat: Heat) -> int:
-    accuracy = {name: final(run, "train_accuracy") if _measured(run) else 0.0 for name, run in heat.items()}
-    return _below(max(accuracy["lm"], accuracy.get("stochastic-lm", 0.0)), (1 - ALIKE) * accuracy["sgd"])
+def _lm_fails_to_learn(runs: SeedRuns) -> int:
+    accuracy = {name: final(run, "train_accuracy") if _measured(run) else 0.0 for name, run in runs.items()}
+    return _below(max(accuracy["lm"], accuracy.get("stochastic-lm", 0.0)), (1 - SIMILAR) * accuracy["sgd"])
 
 
 def _lm_grows(results: Sequence[RunResult]) -> int:
@@ -184,13 +185,13 @@ def _lm_grows(results: Sequence[RunResult]) -> int:
     return _unanimous(min(_below(a, b) for a, b in pairwise(seed)) for seed in times)
 
 
-def _flappy_order(heat: Heat) -> int:
-    q = {name: final(heat[name], "q_value") for name in PAPER_OPTIMIZERS}
+def _flappy_order(runs: SeedRuns) -> int:
+    q = {name: final(runs[name], "q_value") for name in PAPER_OPTIMIZERS}
     return min(min(_below(q["lbfgs"], q[name]), _below(q[name], q["lm"])) for name in ("sgd", "cg"))
 
 
-def _search_could_gain(heat: Heat) -> int:
-    """A step evaluates once to find its direction. With one more for all trials at once, that makes two."""
-    run = heat["lbfgs-10"]
+def _search_could_gain(runs: SeedRuns) -> int:
+    """With a parallel search a step would cost two evaluations: one for the direction, one for all trials."""
+    run = runs["lbfgs-10"]
     evaluations = (run.counts["values"] + run.counts["gradients"]) / run.steps
-    return 0 if evaluations / 2 >= WORTHWHILE else -1
+    return 0 if evaluations / 2 >= USEFUL_SPEEDUP else -1

@@ -1,4 +1,4 @@
-"""The paper's four figures, each beside its tuned counterpart, under the verdicts on its claims."""
+"""The report: verdicts on the paper's claims, and its four figures with Table 1's and tuned settings."""
 
 from __future__ import annotations
 
@@ -23,11 +23,10 @@ Parts: TypeAlias = Mapping[str, Sequence[RunResult]]
 
 SIDES = {"paper": "Table 1", "tuned": "tuned"}
 RULES = (
-    "Each rule is applied to each seed; figures within 1% are a tie. A task's finding is that of all its "
+    "Each rule is applied to each seed; numbers within 1% are a tie. A task's finding is that of all its "
     "seeds if they agree, and unclear otherwise. A claim holds if it holds on every task, and does not hold "
-    "if it fails on half of them or more. A run that diverged counts as the highest loss, and one that stalled is "
-    "judged where it stopped. Where LM descended "
-    "squared error and its rival cross-entropy, the two are compared on training error."
+    "if it fails on half of them or more. A run that diverged counts as the highest loss, and one that "
+    "stalled is judged where it stopped. Runs that minimized different losses are compared on training error."
 )
 
 
@@ -51,7 +50,7 @@ def report(
     page.heading("Figures")
     panels = [(task, curve) for curve in ("train_loss", "train_accuracy") for task in claims.DATA_SETS]
     caption = (
-        "Figure 1. Cross-entropy and accuracy on training samples. Under Table 1, LM descends squared error."
+        "Figure 1. Cross-entropy and accuracy on training samples. Under Table 1, LM minimizes squared error."
     )
     page.figure(
         "figure-1-classification-loss", side_by_side(parts, panels, page.styles), f"{caption} {SPREAD}"
@@ -110,7 +109,7 @@ def evidence_table(verdicts: Sequence[claims.Verdict]) -> Table:
 
 @matplotlib.rc_context(style.RC)
 def side_by_side(parts: Parts, panels: Sequence[tuple[str, str]], styles: Styles) -> Figure:
-    """A row for each (task, curve), with Table 1 on the left. The x axis is the budget."""
+    """A row for each (task, curve), with Table 1 on the left. All runs have an equal budget in x."""
     figure = Figure(figsize=(9.6, 0.4 + 2.7 * len(panels)))
     for row, (task, curve) in zip(figure.subplots(len(panels), 2, squeeze=False), panels):
         for axes, (part, side) in zip(row, SIDES.items()):
@@ -132,7 +131,7 @@ def times(parts: Parts, styles: Styles) -> Figure:
         axes.set_xticks(range(len(tasks)), labels)
         axes.set(title=side, xlabel="task and parameters", axisbelow=True)
         axes.grid(False, axis="x")
-    figure.axes[0].set_ylabel("milliseconds an iteration")
+    figure.axes[0].set_ylabel("milliseconds per iteration")
     figures.log_scale(figure.axes[0], "y")
     figures.legend(figure, parts["tuned"], styles)
     return figure

@@ -13,12 +13,12 @@ from minidl import MSE, Objective
 from minidl.optim import LBFGS
 from minidl.tasks.experiments import comparison, presets
 from minidl.tasks.experiments.runner import Runner
-from minidl.tasks.paper import claims
+from minidl.tasks.paper import claims, paper_report
 from minidl.tasks.runs import display, environment, folders, ranks
 from minidl.tasks.runs.results import Settings, read_json, write_json
 
 LIMITS = (10, 100)
-"""Of L-BFGS's line search, in the runs that test whether the limit is what held it back."""
+"""The most trials of L-BFGS's line search, in the runs that test whether that limit holds it back."""
 LIMIT_STEPS = 50
 
 
@@ -26,9 +26,9 @@ LIMIT_STEPS = 50
 class Size:
     seeds: int
     share: float
-    """Of one pass over a data set, under Table 1."""
+    """The fraction of one epoch that a run with Table 1's settings takes."""
     seconds: float
-    """On a data set, for each tuned optimizer."""
+    """The training time of each tuned optimizer on a data set."""
     cartpole_steps: int
     flappy_steps: int
 
@@ -44,24 +44,24 @@ AGENTS = {
 
 
 def reproduce(runner: Runner, size: Size, out: Path, backend: str, dtype: str) -> None:
-    from minidl.tasks.paper import paper_report
-
     runner = replace(runner, factories={f"lbfgs-{limit}": LBFGS for limit in LIMITS})
-    fields = _fields(runner, size, {"backend": backend, "dtype": dtype})
-    runner.check([settings for field in fields.values() for settings in field])
-    described = {part: comparison.describe(field) for part, field in fields.items()}
+    experiments = _experiments(runner, size, {"backend": backend, "dtype": dtype})
+    runner.check([settings for setups in experiments.values() for settings in setups])
+    described = {part: comparison.describe(setups) for part, setups in experiments.items()}
     folders.claim(out, {"command": "reproduce", **asdict(size), **described}, resume=True)
 
     plan: dict[str, Settings] = {}
-    for part, field in fields.items():
-        plan |= comparison.seeded(field, size.seeds, part)
+    for part, setups in experiments.items():
+        plan |= comparison.seeded(setups, size.seeds, part)
     display.say(f"Reproducing the paper in {len(plan)} runs, into {out}")
     results = dict(zip(plan, runner.run_all(plan, out)))
     if not ranks.is_first():
         return
-    parts = {part: [run for key, run in results.items() if key.startswith(f"{part}/")] for part in fields}
+    parts = {
+        part: [run for key, run in results.items() if key.startswith(f"{part}/")] for part in experiments
+    }
     if not (out / "speedups.json").exists():
-        lm = [s for s in fields["paper"] if s.optimizer == "lm" and s.task in claims.DATA_SETS]
+        lm = [s for s in experiments["paper"] if s.optimizer == "lm" and s.task in claims.DATA_SETS]
         write_json(out / "speedups.json", {s.task: parallel_speedup(runner, s) for s in lm})
     speedups = read_json(out / "speedups.json")
 
@@ -72,9 +72,9 @@ def reproduce(runner: Runner, size: Size, out: Path, backend: str, dtype: str) -
     display.say(f"\nReport: {paper_report.report(parts, verdicts, speedups, machine).save(out)}")
 
 
-def _fields(runner: Runner, size: Size, common: dict[str, Any]) -> dict[str, list[Settings]]:
-    """Who runs in each part of the experiment, and for how long."""
-    fields: dict[str, list[Settings]] = {"paper": [], "tuned": [], "limit": []}
+def _experiments(runner: Runner, size: Size, common: dict[str, Any]) -> dict[str, list[Settings]]:
+    """The settings of the runs in each part of the experiment."""
+    experiments: dict[str, list[Settings]] = {"paper": [], "tuned": [], "limit": []}
     given: dict[str, Any]
     for task in claims.DATA_SETS:
         data = runner.dataset(task)
@@ -83,23 +83,23 @@ def _fields(runner: Runner, size: Size, common: dict[str, Any]) -> dict[str, lis
         for name in presets.PAPER_OPTIMIZERS:
             steps = math.ceil(samples / presets.table_1(task, name, is_game=False)["batch_size"])
             given = common | {"steps": steps, "evaluations": 10}
-            fields["paper"].append(presets.settings_for(runner, task, name, "paper", given))
+            experiments["paper"].append(presets.settings_for(runner, task, name, "paper", given))
         for name in presets.DEFAULT_OPTIMIZERS:
             given = common | {"seconds": size.seconds, "evaluations": 8}
-            fields["tuned"].append(presets.settings_for(runner, task, name, "tuned", given))
+            experiments["tuned"].append(presets.settings_for(runner, task, name, "tuned", given))
         batch_size = presets.table_1(task, "lbfgs", is_game=False)["batch_size"]
         given = common | {"batch_size": batch_size, "steps": LIMIT_STEPS, "evaluations": 1}
         for limit in LIMITS:
-            fields["limit"].append(Settings(task, f"lbfgs-{limit}", {"max_trials": limit}, **given))
+            experiments["limit"].append(Settings(task, f"lbfgs-{limit}", {"max_trials": limit}, **given))
     for task, steps in zip(claims.GAMES, (size.cartpole_steps, size.flappy_steps)):
         given = common | {"steps": steps, "agent": AGENTS[task], "evaluations": 2}
-        for part, field in (("paper", presets.PAPER_OPTIMIZERS), ("tuned", presets.DEFAULT_OPTIMIZERS)):
-            fields[part] += [presets.settings_for(runner, task, name, part, given) for name in field]
-    return fields
+        for part, names in (("paper", presets.PAPER_OPTIMIZERS), ("tuned", presets.DEFAULT_OPTIMIZERS)):
+            experiments[part] += [presets.settings_for(runner, task, name, part, given) for name in names]
+    return experiments
 
 
 def parallel_speedup(runner: Runner, settings: Settings, samples: int = 64) -> float:
-    """The time of an exact LM step if each sample's Jacobian is computed alone, over its time as it is."""
+    """How many times longer an exact LM step would take if each sample's Jacobian were computed alone."""
     data, model = runner.datasets[settings.task], runner.model(settings)
     assert model
     batch, w = Objective(model, MSE(), data.x_train[:samples], data.y_train[:samples]), model.params

@@ -1,4 +1,4 @@
-"""Curves of several optimizers on one pair of axes: the median over seeds, in a band for the range."""
+"""Curves of several optimizers on one pair of axes: the median over seeds, and a band for their range."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ LABELS = {
     "test_accuracy": "test accuracy",
     "return": "greedy return",
     "q_value": "mean of max Q",
-    "update_seconds": "seconds an update",
+    "update_seconds": "seconds per update",
 }
 MARKS = {"diverged": "x", "stalled": "s"}
 _MARK_STYLE: dict[str, Any] = {"markersize": 8, "markeredgewidth": 2, "markerfacecolor": "none"}
@@ -55,7 +55,7 @@ def draw(axes: Axes, results: Sequence[RunResult], name: str, axis: str, styles:
     """The curve called `name` against "step", "samples" or "seconds"."""
     drawn = [run for run in results if name in run.curves and run.curves[name].step]
     ends = [_points(run, name, axis)[0][-1] for run in drawn if run.ok]
-    # Where one optimizer takes many times what another does, only a logarithmic axis shows both.
+    # If one optimizer's run is many times longer than another's, only a logarithmic axis shows both.
     log_x = bool(ends) and max(ends) > 8 * min(ends) > 0
     for optimizer, runs in summary.group(drawn, "optimizer").items():
         if curves := [_points(run, name, axis, log_x) for run in runs if run.ok]:
@@ -115,7 +115,7 @@ def _points(run: RunResult, name: str, axis: str, log_x: bool = False) -> tuple[
 
 
 def _focus_on_the_top(axes: Axes, accuracies: Sequence[Sequence[float]]) -> None:
-    """Every run starts at chance, but they differ near the top: show six times the worst final error."""
+    """Zoom in on high accuracies, where the runs differ: show errors up to six times the worst final one."""
     if accuracies:
         bottom, top = axes.get_ylim()
         error = max(1 - values[-1] for values in accuracies)

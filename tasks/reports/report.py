@@ -37,7 +37,7 @@ _CSS = """
 
 
 class Report:
-    """Built from top to bottom. All text that goes in is escaped."""
+    """A page that is built from top to bottom. All text that is added is escaped."""
 
     def __init__(self, title: str, optimizers: list[str]) -> None:
         self.title = title

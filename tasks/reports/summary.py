@@ -1,4 +1,4 @@
-"""Runs boiled down to tables: the median over seeds, with the range beside it."""
+"""Tables and sentences that summarize runs: the median over seeds, with the range beside it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def ranked(results: Sequence[RunResult]) -> dict[str, list[RunResult]]:
 
 
 def default_target(results: Sequence[RunResult]) -> float | None:
-    """Where the middle optimizer's worst seed ends, so that at least half of them get there."""
+    """A score that at least half of the optimizers reach: the median of their worst seeds' final scores."""
     metric = metric_of(results)
     ends = [
         min(metric.sign * run.curves[metric.curve].value[-1] for run in runs)
@@ -49,7 +49,7 @@ def seconds_to(target: float, result: RunResult) -> float:
 
 
 def standings(results: Sequence[RunResult], target: float | None = None) -> Table:
-    """One task's closing table."""
+    """The optimizers' results on one task, the best first."""
     metric = metric_of(results)
     target = default_target(results) if target is None else target
     seeds = len(group(results, "seed"))
@@ -71,17 +71,17 @@ def standings(results: Sequence[RunResult], target: float | None = None) -> Tabl
 
 
 def costs(results: Sequence[RunResult]) -> Table:
-    """What each optimizer spent on one task."""
+    """The steps, evaluations and memory that each optimizer used on one task."""
     counted = {"values": "losses", "gradients": "gradients", "jacobians": "Jacobians", "products": "products"}
     rows: dict[str, Row] = {}
     for name, runs in ranked(results).items():
         row = rows[name] = {"steps": _median((run.steps for run in runs), "{:,.0f}".format)}
-        row["a step"] = _median((run.seconds_per_step for run in runs), duration)
+        row["time per step"] = _median((run.seconds_per_step for run in runs), duration)
         for key, heading in counted.items():
             row[heading] = _median((run.counts.get(key) for run in runs), "{:,.0f}".format)
         row["peak memory"] = _median((run.peak_memory for run in runs), size)
     note = (
-        "Losses, gradients, Jacobians and Gauss-Newton products count evaluations on one batch. "
+        "Losses, gradients, Jacobians and matrix-vector products count evaluations on one batch. "
         "Peak memory is the optimizer's state plus the most that one step allocates."
     )
     return Table("Cost", rows, note, "optimizer")
@@ -105,9 +105,12 @@ def status(runs: Sequence[RunResult]) -> str:
 
 
 def remarks(results: Iterable[RunResult]) -> list[str]:
-    """What runs had to say, such as why they broke down: a line for each optimizer."""
-    said = group((run for run in results if run.message), "optimizer")
-    return [f"{name}: {'; '.join(dict.fromkeys(run.message for run in runs))}" for name, runs in said.items()]
+    """The runs' messages, such as why they diverged or stalled: one line for each optimizer."""
+    with_message = group((run for run in results if run.message), "optimizer")
+    return [
+        f"{name}: {'; '.join(dict.fromkeys(run.message for run in runs))}"
+        for name, runs in with_message.items()
+    ]
 
 
 def headline(results: Sequence[RunResult], target: float | None = None) -> str:

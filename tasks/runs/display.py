@@ -1,4 +1,4 @@
-"""What the terminal shows: progress bars while runs go on, and tables when they are over."""
+"""What the terminal shows: messages, and progress bars while runs go on."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ def say(text: str, style: str | None = None) -> None:
 
 
 class Bars:
-    """A bar for the run under way and one for them all. Where there is no terminal, a line a run.
+    """A progress bar for the current run and one for all runs. Without a terminal, one line per run.
 
-    They are redrawn between steps and off the clock: a thread of their own would disturb the timings.
+    The bars are redrawn between steps, while the clock is stopped. A thread would disturb the timings.
     """
 
     def __init__(self, runs: int, silent: bool = False) -> None:
@@ -57,7 +57,7 @@ class Bars:
         if self.console.is_terminal:
             self.bars.stop()
         if error is KeyboardInterrupt:
-            self.console.print("Interrupted. The same command with --resume goes on from what was saved.")
+            self.console.print("Interrupted. The same command with --resume continues from what was saved.")
         if self.skipped:
             self.console.print(f"Kept {self.skipped} of {self.runs} runs that had finished before.")
 

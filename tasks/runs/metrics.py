@@ -11,7 +11,7 @@ from minidl.tasks.runs.results import RunResult
 
 @dataclass(frozen=True)
 class Metric:
-    """The one figure by which the runs of a task are ranked."""
+    """A field of `RunResult`, with its curve and how to print it."""
 
     label: str
     field: str
@@ -21,7 +21,7 @@ class Metric:
     pattern: str
 
     def of(self, result: RunResult) -> float:
-        """A run that broke down counts as the worst possible, so that it cannot flatter a median."""
+        """A run that diverged, stalled or failed gets the worst score, so that it cannot improve a median."""
         value = getattr(result, self.field)
         return float(value) if result.ok and value is not None else -self.sign * math.inf
 

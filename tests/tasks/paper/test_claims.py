@@ -39,8 +39,8 @@ def the_opposite(task, seed):
     ]
 
 
-def verdicts(heat, limited_loss=2.0, speedup=2.0, gradients=20):
-    runs = [run for task in PARAMETERS for seed in (0, 1) for run in heat(task, seed)]
+def verdicts(runs_of, limited_loss=2.0, speedup=2.0, gradients=20):
+    runs = [run for task in PARAMETERS for seed in (0, 1) for run in runs_of(task, seed)]
     limit = [
         run(task, name, 0, loss, gradients=gradients)
         for task in claims.DATA_SETS
@@ -70,16 +70,18 @@ def test_seeds_that_disagree_and_one_task_that_does_leave_it_unclear():
 
 
 def test_lm_on_squared_error_is_not_judged_by_its_cross_entropy_and_loses_if_it_diverges():
-    def heat(task, seed, status="finished"):
+    def runs_of(task, seed, status="finished"):
         *others, lm = as_the_paper_says(task, seed)
         lm.settings, lm.status = replace(lm.settings, loss="mse"), status
         lm.curves["train_loss"].value = [9.0]
         return [*others, lm]
 
-    assert verdicts(heat)["3"] == "holds"
-    assert verdicts(lambda task, seed: heat(task, seed, "diverged"))["3"] == "does not hold"
-    assert verdicts(lambda task, seed: heat(task, seed, "stalled"))["3"] == "holds"
-    note = paper_report.verdict_table({"tuned": heat("mnist", 0, "stalled") + heat("mnist", 1)}, []).note
+    assert verdicts(runs_of)["3"] == "holds"
+    assert verdicts(lambda task, seed: runs_of(task, seed, "diverged"))["3"] == "does not hold"
+    assert verdicts(lambda task, seed: runs_of(task, seed, "stalled"))["3"] == "holds"
+    note = paper_report.verdict_table(
+        {"tuned": runs_of("mnist", 0, "stalled") + runs_of("mnist", 1)}, []
+    ).note
     assert note == "lm on mnist (tuned): stalled 1/2."
 
 
