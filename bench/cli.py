@@ -6,7 +6,7 @@ import dataclasses
 import importlib
 import json
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +17,8 @@ from typer import Argument, Option
 from minidl.bench.harness import report
 from minidl.bench.harness.suite import Options, Skipped
 from minidl.tasks.reports.table import Table
+from minidl.tasks.runs import environment, folders
+from minidl.tasks.runs.results import write_json
 
 # Each suite's function, imported on use, and what it measures.
 SUITES = {
@@ -96,15 +98,18 @@ def bench(
     if unknown := [name for name in options.backends if name not in ("numba", "numpy", "cupy")]:
         raise ValueError(f"unknown backend {unknown[0]!r}: choose from numba, numpy, cupy")
     earlier = _read(baseline) if baseline else None
-    if out and (out / "results.json").exists():
-        raise FileExistsError(f"{out} already holds results: choose another --out")
 
     tables: dict[str, Table] = {}
-    for name in names:
-        if table := _run(name, options):
-            tables[name] = table
-            table.show()
-            _write(name, tables, options, out, page)
+    with folders.locked(out) if out else nullcontext():
+        if out:
+            folders.refuse_to_overwrite(out, ("results.json", "results.md", *(f"{n}.png" for n in names)))
+        if page:
+            report.check_page(page, names)
+        for name in names:
+            if table := _run(name, options):
+                tables[name] = table
+                table.show()
+                _write(name, tables, options, out, page)
     if only and not tables:
         raise ValueError(f"no case ran whose name contains {only!r}")
     if earlier is not None and (fallen := report.regressions(tables, earlier, tolerance)):
@@ -138,10 +143,9 @@ def _write(
     """Save the suite that has just finished, so that an interruption loses no earlier one."""
     table = tables[name]
     if out:
-        out.mkdir(parents=True, exist_ok=True)
         suites = {name: dataclasses.asdict(table) for name, table in tables.items()}
-        results = {"environment": _environment(), "options": dataclasses.asdict(options), "suites": suites}
-        (out / "results.json").write_text(json.dumps(results, indent=1, default=str), encoding="utf-8")
+        asked = dataclasses.asdict(options) | {"data_dir": options.data_dir and str(options.data_dir)}
+        write_json(out / "results.json", {"environment": _environment(), "options": asked, "suites": suites})
         report.write_page(out / "results.md", name, table)
         report.plot(table, out / f"{name}.png")
     if page:
@@ -149,8 +153,6 @@ def _write(
 
 
 def _environment() -> dict[str, str]:
-    from minidl.tasks.runs import environment
-
     facts = environment.describe()
     for peer in ("torch", "torch-levenberg-marquardt", "jax", "stable-baselines3"):
         with suppress(metadata.PackageNotFoundError):

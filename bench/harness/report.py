@@ -5,20 +5,33 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from minidl.tasks.reports.table import Table, cell_text
+
+
+def check_page(path: Path, names: Iterable[str]) -> None:
+    """Raise now if these suites' tables could not be written into the page later."""
+    with path.open("a+", encoding="utf-8") as file:
+        file.seek(0)
+        page = file.read()
+    for name in names:
+        if page.count(f"<!-- {name} -->") > len(_block(name).findall(page)):
+            raise ValueError(f"in {path}, <!-- {name} --> is not followed by its table and <!-- end -->")
 
 
 def write_page(path: Path, name: str, table: Table) -> None:
     """Replace what stands between `<!-- name -->` and `<!-- end -->` in a Markdown file, or add a section."""
     page = path.read_text(encoding="utf-8") if path.exists() else ""
     block = f"<!-- {name} -->\n{table.markdown()}<!-- end -->"
-    page, found = re.subn(
-        f"<!-- {re.escape(name)} -->.*?<!-- end -->", lambda _: block, page, flags=re.DOTALL
-    )
+    page, found = _block(name).subn(lambda _: block, page)
     path.write_text(page if found else f"{page}\n## {table.title}\n\n{block}\n", encoding="utf-8")
+
+
+def _block(name: str) -> re.Pattern[str]:
+    """A suite's two markers with no other between them, so that a missing end cannot cost any prose."""
+    return re.compile(f"<!-- {re.escape(name)} -->(?:(?!<!-- ).)*<!-- end -->", re.DOTALL)
 
 
 def plot(table: Table, path: Path) -> None:

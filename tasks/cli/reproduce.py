@@ -23,8 +23,7 @@ def reproduce(
 
     from minidl.tasks.experiments.runner import Runner
     from minidl.tasks.paper import reproduce as paper
-    from minidl.tasks.runs import folders
 
     size = paper.QUICK if quick else paper.FULL
     size = replace(size, seeds=seeds or size.seeds)
-    paper.reproduce(Runner(data_dir), size, folders.choose("reproduce", out, resume), backend, dtype)
+    paper.reproduce(Runner(data_dir), size, out, resume, backend, dtype)

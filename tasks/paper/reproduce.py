@@ -43,16 +43,19 @@ AGENTS = {
 }
 
 
-def reproduce(runner: Runner, size: Size, out: Path, backend: str, dtype: str) -> None:
+def reproduce(runner: Runner, size: Size, out: Path | None, resume: bool, backend: str, dtype: str) -> None:
     runner = replace(runner, factories={f"lbfgs-{limit}": LBFGS for limit in LIMITS})
     experiments = _experiments(runner, size, {"backend": backend, "dtype": dtype})
     runner.check([settings for setups in experiments.values() for settings in setups])
     described = {part: comparison.describe(setups) for part, setups in experiments.items()}
-    folders.claim(out, {"command": "reproduce", **asdict(size), **described}, resume=True)
+    with folders.hold(out, {"command": "reproduce", **asdict(size), **described}, resume) as folder:
+        _run_and_judge(runner, experiments, size.seeds, folder)
 
+
+def _run_and_judge(runner: Runner, experiments: dict[str, list[Settings]], seeds: int, out: Path) -> None:
     plan: dict[str, Settings] = {}
     for part, setups in experiments.items():
-        plan |= comparison.seeded(setups, size.seeds, part)
+        plan |= comparison.seeded(setups, seeds, part)
     display.say(f"Reproducing the paper in {len(plan)} runs, into {out}")
     results = dict(zip(plan, runner.run_all(plan, out)))
     if not ranks.is_first():

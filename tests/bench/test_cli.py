@@ -10,6 +10,7 @@ from minidl.bench.harness import report
 from minidl.bench.harness.suite import Skipped
 from minidl.bench.suites import steps
 from minidl.tasks.reports.table import Table
+from minidl.tasks.runs import folders
 
 NET = """
 import minidl as dl
@@ -63,7 +64,7 @@ def test_a_speedup_below_the_baseline_fails_the_job(bench, monkeypatch):
 
     measures(2.0)
     assert bench("sgd --out before") == 0
-    assert "already holds results" in bench("sgd --out before")
+    assert "results.json would be overwritten" in bench("sgd --out before")
     measures(1.8)
     assert bench("sgd --baseline before/results.json") == 0
     assert "sgd, net, speedup fell from 2 to 1.8" in bench(
@@ -71,6 +72,24 @@ def test_a_speedup_below_the_baseline_fails_the_job(bench, monkeypatch):
     )
     measures(None)
     assert "no speedup in common" in bench("sgd --baseline before/results.json")
+
+
+@pytest.mark.parametrize("name", ["results.json", "results.md", "sgd.png"])
+def test_a_users_file_in_the_output_folder_is_kept_and_nothing_runs(bench, monkeypatch, name):
+    monkeypatch.setattr(steps, "sgd", lambda _: pytest.fail("it ran"))
+    Path(name).write_text("mine")
+    assert f"{name} would be overwritten" in bench("sgd --out .")
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {name: "mine"}
+
+
+def test_a_place_where_results_cannot_go_is_refused_before_anything_runs(bench, monkeypatch):
+    monkeypatch.setattr(steps, "sgd", lambda _: pytest.fail("it ran"))
+    Path("page.md").write_text("<!-- sgd -->\nProse\n<!-- lm -->\n<!-- end -->")
+    assert "<!-- sgd --> is not followed by" in bench("sgd --page page.md")
+    assert "No such file" in bench("sgd --page nowhere/page.md")
+    assert "it is a file" in bench("sgd --out page.md")
+    with folders.locked(Path("busy")):
+        assert "another command is writing" in bench("sgd --out busy")
 
 
 def test_a_suite_that_cannot_run_shows_as_skipped(bench, monkeypatch, capsys):

@@ -94,7 +94,7 @@ def test_reproduce_from_end_to_end_on_a_few_samples(tmp_path, monkeypatch):
     for agent in paper.AGENTS.values():
         monkeypatch.setitem(agent, "warmup", 10)
     size = paper.Size(seeds=1, share=1.0, seconds=1e-3, cartpole_steps=20, flappy_steps=12)
-    paper.reproduce(Runner(datasets=sets), size, tmp_path, "numba", "float32")
+    paper.reproduce(Runner(datasets=sets), size, tmp_path, False, "numba", "float32")
 
     saved = read(tmp_path / "results.json")
     assert len(saved["runs"]) == 4 * 4 + 4 * 6 + 4 and len(saved["claims"]) == 11
