@@ -38,6 +38,7 @@ SUITES = {
     "growth": ("growth.growth", "ten times the data, full-batch LM included"),
     "long-run": ("growth.long_run", "memory over 100,000 steps"),
     "mgh": ("mgh.suite", "the Moré-Garbow-Hillstrom problems, against SciPy"),
+    "newton": ("mgh.newton", "Newton and trust-region methods on the same problems, against SciPy"),
     "games": ("games.suite", "DQN against Stable-Baselines3, and Flappy Bird's speed"),
     "mpi": ("mpi.suite", "two ranks against one"),
     "race": ("races.race", "time to a test accuracy: StochasticLM against tuned Adam"),
