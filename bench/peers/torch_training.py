@@ -17,7 +17,11 @@ from minidl.tasks.runs.results import Curve, RunResult, Settings
 
 
 def train(
-    settings: Settings, rates: optim.Schedule, choices: Mapping[str, Any], options: Options, target: float = 2
+    settings: Settings,
+    rates: optim.Schedule,
+    choices: Mapping[str, Any],
+    options: Options,
+    target: float = math.inf,
 ) -> RunResult:
     """Train with Adam until the last step, or until the test accuracy reaches the target.
 

@@ -72,8 +72,10 @@ def updates(options: Options) -> Table:
 def with_summary(rows: dict[str, Row]) -> dict[str, Row]:
     """The rows, followed by the geometric mean and the lowest of their speedups."""
     speedups = [row["speedup"] for row in rows.values() if isinstance(row["speedup"], float)]
-    summary = {"geometric mean": statistics.geometric_mean, "lowest": min} if speedups else {}
-    return rows | {name: {"speedup": function(speedups)} for name, function in summary.items()}
+    if speedups:
+        rows["geometric mean"] = {"speedup": statistics.geometric_mean(speedups)}
+        rows["lowest"] = {"speedup": min(speedups)}
+    return rows
 
 
 def versus(

@@ -27,10 +27,10 @@ def test_pytorch_follows_the_same_path_as_our_adam_and_stops_at_the_target(torch
     settings = Settings("digits", "adam", {"peak": 0.02}, batch_size=100, steps=40, seed=3, evaluations=5)
     ours = training.train(training.runner_for("digits", Options()), settings)
     curve = ours.curves["test_accuracy"]
-    assert curve.value[-3] < 0.8 < curve.value[-2]
+    target = (curve.value[-3] + curve.value[-2]) / 2
     rates, choices = training.RiseAndFall(0.02, unit="step"), {"threads": 1, "update": "fused"}
-    theirs = isolated(torch_training.train, settings, rates, choices, Options(), 0.8)
-    assert theirs.curves["test_accuracy"].step == curve.step[1:-1]
+    theirs = isolated(torch_training.train, settings, rates, choices, Options(), target)
+    assert target > 0.8 and theirs.curves["test_accuracy"].step == curve.step[1:-1]
     assert theirs.test_loss == pytest.approx(ours.curves["test_loss"].value[-2], rel=1e-3)
 
 
