@@ -101,7 +101,11 @@ def descend(
             if history.status == "diverged":
                 break
             # Only these two cases can stall. Looking at other times would make a GPU wait.
-            if pause and (history.last_move == 0 or history.last.trials) and moved(backend, w_at_last_move, w):
+            if (
+                pause
+                and (history.last_move == 0 or history.last.trials)
+                and moved(backend, w_at_last_move, w)
+            ):
                 w_at_last_move, history.last_move = w.copy(), history.step
             if validation is not None and pause:
                 loss, accuracy = validation.evaluate(w)

@@ -16,9 +16,13 @@ from minidl.optim.gauss_newton.stochastic_lm import StochasticLM
 from minidl.optim.line_search.bfgs import BFGS
 from minidl.optim.line_search.conjugate_gradient import ConjugateGradient
 from minidl.optim.line_search.descent import LineSearchMethod, SearchStep
+from minidl.optim.line_search.dfp import DFP
 from minidl.optim.line_search.lbfgs import LBFGS
+from minidl.optim.line_search.newton import Newton
+from minidl.optim.line_search.newton_cg import NewtonCG
 from minidl.optim.line_search.parallel import ParallelWolfe
 from minidl.optim.line_search.searches import Armijo, ExactStep, FixedStep, StrongWolfe, Trial
+from minidl.optim.line_search.steepest_descent import SteepestDescent
 from minidl.optim.registry import FULL_BATCH, NAMES, SCHEDULES, make
 from minidl.optim.schedules import (
     Cosine,
@@ -30,12 +34,14 @@ from minidl.optim.schedules import (
     TimeBased,
     Warmup,
 )
+from minidl.optim.trust_region.method import TrustRegion
+from minidl.optim.trust_region.sr1 import SR1
 
 __all__ = [
-    "BFGS", "FULL_BATCH", "LBFGS", "NAMES", "SCHEDULES", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW",
-    "Armijo", "ConjugateGradient", "Cosine", "ExactStep", "Exponential", "FixedStep", "GaussNewton",
-    "InverseTime", "Iterate", "LeastSquaresResult", "LevenbergMarquardt", "LineSearchMethod", "Linear",
-    "ModelStep", "Optimizer", "ParallelWolfe", "RMSprop", "Result", "Schedule", "SearchStep", "Status",
-    "Step", "StepDecay", "StochasticLM", "StrongWolfe", "TimeBased", "Trial", "Warmup", "least_squares",
-    "make", "minimize",
+    "BFGS", "DFP", "FULL_BATCH", "LBFGS", "NAMES", "SCHEDULES", "SGD", "SR1", "Adadelta", "Adagrad", "Adam",
+    "AdamW", "Armijo", "ConjugateGradient", "Cosine", "ExactStep", "Exponential", "FixedStep",
+    "GaussNewton", "InverseTime", "Iterate", "LeastSquaresResult", "LevenbergMarquardt", "LineSearchMethod",
+    "Linear", "ModelStep", "Newton", "NewtonCG", "Optimizer", "ParallelWolfe", "RMSprop", "Result",
+    "Schedule", "SearchStep", "Status", "SteepestDescent", "Step", "StepDecay", "StochasticLM",
+    "StrongWolfe", "TimeBased", "Trial", "TrustRegion", "Warmup", "least_squares", "make", "minimize",
 ]  # fmt: skip

@@ -15,6 +15,8 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.line_search.searches import ExactStep, FixedStep, LineSearch, StrongWolfe
@@ -54,9 +56,20 @@ class MoveLimit(Adaptation):
     """
 
     def fraction(self, batch: Problem, w: Array, w_new: Array) -> float:
-        move = w_new - w
-        ww, moved = batch.backend.floats(w @ w, move @ move)
-        return min(1.0, 0.03 * math.sqrt(max(ww, 10.0) / moved)) if moved else 1.0
+        length = float(np.linalg.norm(w_new - w))
+        return min(1.0, longest_move(w) / length) if length else 1.0
+
+
+def longest_move(w: Array) -> float:
+    return 0.03 * math.sqrt(max(float(w @ w), 10.0))
+
+
+class RadiusLimit(Adaptation):
+    """For trust regions. The model fits each batch well, so Δ would grow. It is held to the same limit."""
+
+    def iterate(self, method: Any, batch: Problem, w: Array) -> Step:
+        method.radius = min(method.radius, longest_move(w))
+        return super().iterate(method, batch, w)
 
 
 @dataclass

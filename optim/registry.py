@@ -18,8 +18,14 @@ from minidl.optim.gauss_newton.levenberg_marquardt import LevenbergMarquardt
 from minidl.optim.gauss_newton.stochastic_lm import StochasticLM
 from minidl.optim.line_search.bfgs import BFGS
 from minidl.optim.line_search.conjugate_gradient import ConjugateGradient
+from minidl.optim.line_search.dfp import DFP
 from minidl.optim.line_search.lbfgs import LBFGS
+from minidl.optim.line_search.newton import Newton
+from minidl.optim.line_search.newton_cg import NewtonCG
+from minidl.optim.line_search.steepest_descent import SteepestDescent
 from minidl.optim.settings import choose
+from minidl.optim.trust_region.method import TrustRegion
+from minidl.optim.trust_region.sr1 import SR1
 
 T = TypeVar("T")
 
@@ -33,6 +39,7 @@ FACTORIES: dict[str, Callable[..., Optimizer]] = {
     "rmsprop": RMSprop,
     "adam": Adam,
     "adamw": AdamW,
+    "steepest": SteepestDescent,
     "cg": ConjugateGradient,
     "cg-fr": partial(ConjugateGradient, beta="fr"),
     "cg-pr": partial(ConjugateGradient, beta="pr"),
@@ -40,6 +47,13 @@ FACTORIES: dict[str, Callable[..., Optimizer]] = {
     "cg-dy": partial(ConjugateGradient, beta="dy"),
     "bfgs": BFGS,
     "lbfgs": LBFGS,
+    "dfp": DFP,
+    "newton": Newton,
+    "newton-cg": NewtonCG,
+    "dogleg": partial(TrustRegion, subproblem="dogleg"),
+    "trust-ncg": partial(TrustRegion, subproblem="steihaug"),
+    "trust-exact": partial(TrustRegion, subproblem="exact"),
+    "sr1": SR1,
     "gauss-newton": GaussNewton,
     "lm": LevenbergMarquardt,
     "stochastic-lm": StochasticLM,

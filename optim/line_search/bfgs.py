@@ -65,7 +65,9 @@ class BFGS(LineSearchMethod):
         self.first_scale = None if first_scale is None else within("first_scale", first_scale, 1e-300)
 
     def iterate(self, objective: Problem, w: Array) -> SearchStep:
-        require_memory("BFGS's matrix", (w.size, w.size), w.dtype, "use LBFGS (lbfgs) instead")
+        require_memory(
+            f"{type(self).__name__}'s matrix", (w.size, w.size), w.dtype, "use LBFGS (lbfgs) instead"
+        )
         return super().iterate(objective, w)
 
     def direction(self, here: Point) -> Array:
@@ -88,7 +90,10 @@ class BFGS(LineSearchMethod):
         if self.matrix is None:
             h = 1.0 if self.first_scale is None else self.first_scale * gamma
             self.matrix = np.diag(np.full_like(s, h if self.form == "inverse" else 1 / h))
-        self.matrix = UPDATES[self.form](self.matrix, s, y)
+        self.matrix = self.update(self.matrix, s, y)
+
+    def update(self, matrix: Array, s: Array, y: Array) -> Array:
+        return UPDATES[self.form](matrix, s, y)
 
     def forget(self) -> None:
         self.matrix = None

@@ -56,7 +56,11 @@ class LineSearchMethod(minibatch.RelaxedOptimizer):
     _end: Point | None = None  # where the last search ended
 
     def __init__(
-        self, line_search: str | LineSearch, lr: LearningRate | None, iterations: int, max_trials: int | None
+        self,
+        line_search: str | LineSearch = "wolfe",
+        lr: LearningRate | None = None,
+        iterations: int = 1,
+        max_trials: int | None = None,
     ) -> None:
         if isinstance(line_search, str):
             named: dict[str, LineSearch] = {

@@ -23,6 +23,8 @@ SPACES: dict[type, SearchSpace] = {
     optim.GaussNewton: {"lr": (0.01, 1.0), "batch_size": [32, 64, 128]},
     optim.LevenbergMarquardt: {"lr": (0.1, 1.0), "floor": (0.01, 30.0), "batch_size": [32, 64, 128]},
     optim.StochasticLM: {"lr": (0.3, 1.5), "damping": (30.0, 2000.0), "batch_size": [64, 128, 256, 512]},
+    optim.LineSearchMethod: {"lr": (0.1, 1.5), "batch_size": [64, 128, 256, 512]},
+    optim.TrustRegion: {"lr": (0.1, 1.5), "batch_size": [64, 128, 256, 512]},
     object: {"lr": (1e-4, 1.0)},
 }
 
