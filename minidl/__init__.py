@@ -10,7 +10,19 @@ from minidl.checks import (
     check_loss,
     check_model,
 )
-from minidl.layers import AvgPool2d, Conv2d, Dense, Flatten, Layer, MaxPool2d, ReLU, Rescale, Sigmoid, Tanh
+from minidl.layers import (
+    AvgPool2d,
+    ChannelsFirst,
+    Conv2d,
+    Dense,
+    Flatten,
+    Layer,
+    MaxPool2d,
+    ReLU,
+    Rescale,
+    Sigmoid,
+    Tanh,
+)
 from minidl.losses import MSE, CrossEntropy, Hinge, Loss
 from minidl.model import Sequential, load
 from minidl.objective import Objective
@@ -22,6 +34,7 @@ __all__ = [
     "MSE",
     "AvgPool2d",
     "Backend",
+    "ChannelsFirst",
     "CheckReport",
     "Conv2d",
     "CrossEntropy",

@@ -11,11 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from minidl.curvature.factors import Differences, Factor, Matrices, Scaling
 from minidl.interfaces import Array, ArrayModule, Shape
+from minidl.overrides import reset_outdated
+
+DERIVED_FROM = {"residuals": ["gradients"], "factored_residuals": ["gradients", "residuals"]}
 
 
 class Loss:
     """Write `losses` and `gradients`; and `residuals`, if Levenberg-Marquardt is to train it."""
+
+    def __init_subclass__(cls) -> None:
+        reset_outdated(cls, Loss, "gradients", DERIVED_FROM)
 
     def targets(self, y: Any, outputs_shape: Shape) -> Array:
         """y as a host array, after a check that it suits outputs of shape (N, K)."""
@@ -33,12 +40,18 @@ class Loss:
         """S and r for each sample: (N, R, K) and (N, R)."""
         raise ValueError(f"{type(self).__name__} has no residuals(xp, z, y), which Gauss-Newton methods need")
 
+    def factored_residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Factor, Array]:
+        """`residuals`, with S in a form that may take less memory."""
+        S, r = self.residuals(xp, z, y)
+        return Matrices(S), r
+
     def one_residual(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         """A single row per sample: r = √(2ℓ), as if ℓ were one square, and S = ∇ℓᵀ/r.
 
         The gradient Sᵀr stays exact. For a squared error, so does the curvature along the gradient.
         """
-        return along(xp, self.gradients(xp, z, y), xp.sqrt(2 * abs(self.losses(xp, z, y))))
+        e = self.gradients(xp, z.copy(), y.copy())  # a user's loss may change its arguments
+        return along(xp, e, xp.sqrt(2 * abs(self.losses(xp, z, y))))
 
 
 @dataclass(frozen=True)
@@ -60,9 +73,11 @@ class MSE(Loss):
         return 2 / z.shape[1] * (z - y)
 
     def residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
-        N, K = z.shape
-        root = math.sqrt(2 / K)
-        return xp.broadcast_to(root * xp.eye(K, dtype=z.dtype), (N, K, K)), root * (z - y)
+        return as_matrices(xp, *MSE.factored_residuals(self, xp, z, y))
+
+    def factored_residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Factor, Array]:
+        root = math.sqrt(2 / z.shape[1])
+        return Scaling(root), root * (z - y)
 
 
 @dataclass(frozen=True)
@@ -80,10 +95,13 @@ class CrossEntropy(Loss):
         return softmax(xp, z) - one_hot(xp, y, z.shape[1], z.dtype)
 
     def residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
-        p, K = softmax(xp, z), z.shape[1]
+        return as_matrices(xp, *CrossEntropy.factored_residuals(self, xp, z, y))
+
+    def factored_residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Factor, Array]:
+        """S = diag(√p)(I − 1pᵀ)."""
+        p = softmax(xp, z)
         root = xp.sqrt(xp.maximum(p, 1e-20))  # the floor keeps r finite; it cancels in Sᵀr
-        S = root[:, :, None] * (xp.eye(K, dtype=z.dtype) - p[:, None, :])
-        return S, (p - one_hot(xp, y, K, z.dtype)) / root
+        return Differences(root, p), (p - one_hot(xp, y, z.shape[1], z.dtype)) / root
 
     def one_residual(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         """r = ‖∇ℓ‖, which unlike √(2ℓ) stays bounded on a confident mistake."""
@@ -121,10 +139,12 @@ class Hinge(Loss):
         return dm - right * dm.sum(axis=1, keepdims=True)
 
     def residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
+        return as_matrices(xp, *Hinge.factored_residuals(self, xp, z, y))
+
+    def factored_residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Factor, Array]:
         self.require_curvature()
-        (m, right), K = self.margins(xp, z, y), z.shape[1]
-        root = math.sqrt(2 / K)
-        return root * xp.sign(m)[:, :, None] * (xp.eye(K, dtype=z.dtype) - right[:, None, :]), root * m
+        (m, right), root = self.margins(xp, z, y), math.sqrt(2 / z.shape[1])
+        return Differences(root * xp.sign(m), right), root * m
 
     def one_residual(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         self.require_curvature()
@@ -133,6 +153,12 @@ class Hinge(Loss):
     def require_curvature(self) -> None:
         if self.p == 1:
             raise ValueError("Hinge(p=1) has no curvature, which Gauss-Newton methods need: use Hinge(p=2)")
+
+
+def as_matrices(xp: ArrayModule, S: Factor, r: Array) -> tuple[Array, Array]:
+    """S written out, a row at a time, and r."""
+    unit_vectors = (xp.zeros_like(r) + (xp.arange(r.shape[1]) == k) for k in range(r.shape[1]))
+    return xp.stack([S.transpose_times(e) for e in unit_vectors], axis=1), r
 
 
 def along(xp: ArrayModule, e: Array, r: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Refuse a matrix that is too large for memory, before any work is spent on it."""
+"""Limits on memory. A matrix that is too large is refused before any work is spent on it."""
 
 import math
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 
 from minidl.interfaces import Shape
 
+MEMORY = 512 * 2**20
+"""Bytes that a curvature matrix may use, beyond the data and a few vectors like w."""
 LARGEST_MATRIX = 4 * 10**9
 """Bytes. Building a matrix takes a few times its own size."""
 

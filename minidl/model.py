@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,19 +14,14 @@ from minidl.backends import Backend, get_backend
 from minidl.interfaces import Array, Shape
 from minidl.io import archive
 from minidl.io.saving import describe_layer, rebuild_layers
-from minidl.layers import Layer
-from minidl.layers.probe import probe
+from minidl.layers import BUILT_IN, Layer
+from minidl.layers.base import with_weights
+from minidl.layers.probe import same
+from minidl.layout import Layout, find_layout
 from minidl.memory import require_memory
 from minidl.network import Network
 from minidl.stages import split
-from minidl.validation import real_array, require_finite
-
-
-class Layout(NamedTuple):
-    """What one sample of a given shape becomes in a model."""
-
-    output_shape: Shape
-    activations: int
+from minidl.validation import as_array, real_array, require_finite
 
 
 class Sequential:
@@ -49,14 +45,18 @@ class Sequential:
         self.classes: Sequence[str] | None = None
         """The names of the outputs, if they have any."""
 
-        rng = np.random.default_rng(seed)
+        self.seed, rng = seed, np.random.default_rng(seed)
         weights = [{name: np.asarray(a) for name, a in layer.init(rng).items()} for layer in self.layers]
         named = {f"{i}.{name}": a for i, own in enumerate(weights) for name, a in own.items()}
         self.shapes: dict[str, Shape] = {name: a.shape for name, a in named.items()}
         flat = np.concatenate([np.empty(0), *(a.ravel() for a in named.values())])
         self._params = self.backend.asarray(flat, self.dtype)
-        self.network = Network(self.backend, list(zip(self.layers, weights)))
         self._layouts: dict[Shape, Layout] = {}
+        self._connect()
+
+    def _connect(self) -> None:
+        self.network = Network(self.backend, with_weights(self.layers, self.unflatten(self._params)))
+        self.output_dtype = np.dtype("float64") if self.network.exact_outputs else self.dtype
 
     def __repr__(self) -> str:
         layers = "".join(f"    {layer!r},\n" for layer in self.layers)
@@ -69,7 +69,7 @@ class Sequential:
     def __call__(self, x: Any) -> Array:
         x = self.inputs(x)
         if len(x) == 0:
-            return self.backend.xp.empty((0, *self.layout(x).output_shape), self.dtype)
+            return self.backend.xp.empty((0, *self.layout(x).output_shape), self.output_dtype)
         outputs = [self.network.infer(self._params, x[rows]) for rows in self.chunks(x)]
         return outputs[0] if len(outputs) == 1 else self.backend.xp.concatenate(outputs)
 
@@ -90,9 +90,7 @@ class Sequential:
         z, caches = self._forward(x)
         xp, N, K = self.backend.xp, len(z), z[0].size
         require_memory("the Jacobian", (N * K, self.params.size), self.dtype, "use jvp and vjp")
-        unit_vectors = xp.broadcast_to(
-            xp.eye(K, dtype=self.dtype).reshape(K, *z.shape[1:]), (N, K, *z.shape[1:])
-        )
+        unit_vectors = [xp.broadcast_to(e.reshape(z.shape[1:]), z.shape) for e in xp.eye(K, dtype=self.dtype)]
         J = self.network.jacobian(self._params, caches, unit_vectors).dense()
         return J.reshape(K, N, -1).transpose(1, 0, 2)
 
@@ -105,8 +103,11 @@ class Sequential:
     # Checked arguments
 
     def inputs(self, x: Any) -> Array:
-        """x on this backend and in this dtype, after a check of its shape and values."""
-        x = real_array(self.backend, x, self.dtype, "x")
+        """x on this backend, after a check of its shape and values. Only a Rescale gets it in float64."""
+        x, dtype = as_array(x, "x"), self.dtype
+        if self.network.exact_inputs:
+            dtype = dtype if np.can_cast(x.dtype, dtype) else np.dtype("float64")
+        x = real_array(self.backend, x, dtype, "x")
         self.layout(x)
         require_finite(self.backend, x, "x")
         return x
@@ -126,16 +127,11 @@ class Sequential:
         if shape not in self._layouts:
             if not shape or 0 in shape:
                 raise ValueError(f"x must be (samples, features) or (samples, C, H, W), not shape {x.shape}")
-            shapes = [shape]
-            for i, layer in enumerate(self.layers):
-                try:
-                    shapes.append(layer.output_shape(shapes[-1]) or probe(self.backend, layer, shapes[-1]))
-                except ValueError as error:
-                    name = type(layer).__name__
-                    raise ValueError(
-                        f"layer {i} ({name}) cannot take x of shape {x.shape}: {error}"
-                    ) from None
-            self._layouts[shape] = Layout(shapes[-1], sum(map(math.prod, shapes)))
+            layers = with_weights(self.layers, self.unflatten(self._params))
+            try:
+                self._layouts[shape] = find_layout(self.backend, layers, shape, self.network.fuses)
+            except ValueError as error:
+                raise ValueError(f"the model cannot take x of shape {x.shape}: {error}") from None
         return self._layouts[shape]
 
     def chunks(self, x: Array, most: int | None = None) -> list[slice]:
@@ -144,8 +140,9 @@ class Sequential:
         most = min(fitting, max(1, most or fitting))
         if len(x) <= most:
             return [slice(0, len(x))]
-        size = math.ceil(len(x) / math.ceil(len(x) / most))
-        size += -size % 32 if size > 32 else 0  # whole vectors for the kernels
+        multiple = 32 if most >= 32 else 16 if most >= 16 else 1  # whole vectors for the kernels
+        size = math.ceil(len(x) / math.ceil(len(x) / (most - most % multiple)))
+        size += -size % multiple
         return [slice(start, min(start + size, len(x))) for start in range(0, len(x), size)]
 
     # Weights
@@ -188,37 +185,64 @@ class Sequential:
     def to(self, backend: str | Backend | None = None, dtype: Any = None) -> Sequential:
         """A copy of this model, on another backend or in another dtype."""
         dtype = self.dtype if dtype is None else dtype
-        model = Sequential(self.layers, dtype=dtype, backend=backend or self.backend)
+        model = Sequential(self.layers, self.seed, dtype, backend or self.backend)
         model.params, model.classes = self.backend.to_host(self._params), self.classes
         return model
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        state = {"_params": self._params.copy(), "classes": self.classes}
-        return Sequential, (self.layers, 0, self.dtype, self.backend), state
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "network"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # The copy owns its weights, even if they arrive in read-only memory that other processes share.
+        self._params = self.backend.asarray(self._params).copy()
+        self._connect()
 
     # Files
 
     def describe(self) -> dict[str, Any]:
-        """Everything but the weights, as JSON data."""
+        """Everything but the weights, as JSON data. Raises ValueError if the model cannot be saved."""
         layers = [describe_layer(layer) for layer in self.layers]
-        classes = None if self.classes is None else list(self.classes)
+        classes = None if self.classes is None else [np.asarray(name).item() for name in self.classes]
         return {"layers": layers, "dtype": self.dtype.name, "classes": classes}
 
     def save(self, path: str | PathLike[str]) -> None:
-        archive.write(path, {"model": self.describe()}, {"params": self.backend.to_host(self._params)})
+        """The file holds no code. So if any layer is the user's, it holds an example for `load` to check."""
+        description, arrays = self.describe(), {"params": self.backend.to_host(self._params)}
+        if self._layouts and any(type(layer) not in BUILT_IN for layer in self.layers):
+            arrays |= self._example(next(iter(self._layouts)))
+        archive.write(path, {"model": description}, arrays)
+
+    @np.errstate(all="ignore")
+    def _example(self, shape: Shape) -> dict[str, Array]:
+        """Inputs in every layer's domain, whose outputs another machine's rounding would not change."""
+        rng, host = np.random.default_rng(0), self.backend.to_host
+        for x in (rng.uniform(-2, 2, (2, *shape)), rng.uniform(0.1, 1, (2, *shape)), np.zeros((2, *shape))):
+            with suppress(Exception):
+                z, nearby = self(x), self.network.infer(self._params * (1 + 1e-6), self.inputs(x))
+                if same(host(z), host(nearby), 1e-4):
+                    return {"example_x": x, "example_z": host(z)}
+        return {}
 
 
-def load(path: str | PathLike[str], backend: str = "numba", layers: Iterable[type[Layer]] = ()) -> Sequential:
+def load(
+    path: str | PathLike[str], backend: str | Backend = "numba", layers: Iterable[type[Layer]] = ()
+) -> Sequential:
     """The model in a saved file or a checkpoint. Name the classes of any `layers` of your own."""
     meta, arrays = archive.read(path)
-    chosen = get_backend(backend)
+    chosen = backend if isinstance(backend, Backend) else get_backend(backend)
     try:
         description, params = meta["model"], arrays["params"]
         rebuilt = rebuild_layers(description["layers"], layers, params.size)
         model = Sequential(rebuilt, dtype=description["dtype"], backend=chosen)
         model.params = params
         model.classes = None if description["classes"] is None else tuple(description["classes"])
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        if "example_x" in arrays:
+            with np.errstate(all="ignore"):
+                z = chosen.to_host(model(arrays["example_x"]))
+            if not same(arrays["example_z"], z, 1e-3):
+                raise ValueError("the classes in `layers` do not compute what they did when it was saved")
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"cannot load a model from {path}: {cause}") from None
     return model

@@ -4,21 +4,38 @@ Nothing here checks its arguments. `Sequential` and `Objective` do that once, on
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
 
 from minidl.backends import Backend
 from minidl.curvature.jacobian import Block, Jacobian
 from minidl.interfaces import Array
-from minidl.layers import Layer, Weights
+from minidl.layers import ChannelsFirst, Flatten, Layer, Rescale, Weights
+from minidl.stages import LayerStage, Stage
 
 
 class Network:
     def __init__(self, backend: Backend, layers: Sequence[tuple[Layer, Weights]]) -> None:
         self.backend = backend
-        stages = backend.stages(layers)
+        # Raw inputs and outputs may have more digits than the model's type. They stay exact on the far side
+        # of a Rescale at either end, so those layers do not go to the backend.
+        kinds = [type(layer) for layer, _ in layers]
+        leading = takewhile(lambda kind: kind in (ChannelsFirst, Flatten, Rescale), kinds)
+        start = max((i + 1 for i, kind in enumerate(leading) if kind is Rescale), default=0)
+        self.exact_inputs = start > 0
+        self.exact_outputs = kinds[-1] is Rescale and start < len(layers)
+        stop = len(layers) - self.exact_outputs
+        stages: list[Stage] = [
+            *(LayerStage(backend.xp, *layers[i], exact=i + 1 < start) for i in range(start)),
+            *backend.stages(layers[start:stop]),
+            *(LayerStage(backend.xp, *pair, exact=True) for pair in layers[stop:]),
+        ]
         stops = accumulate(stage.size for stage in stages)
         self.stages = [(stage, slice(stop - stage.size, stop)) for stage, stop in zip(stages, stops)]
+
+    def fuses(self, layer: Layer) -> bool:
+        """Whether the backend runs this layer with kernels of its own."""
+        return not any(isinstance(stage, LayerStage) and stage.layer is layer for stage, _ in self.stages)
 
     def infer(self, w: Array, x: Array) -> Array:
         for stage, own in self.stages:
@@ -48,12 +65,12 @@ class Network:
             dx = stage.jvp(w[own], cache, v[own], dx)
         return dx
 
-    def jacobian(self, w: Array, caches: list[Any], S: Array) -> Jacobian:
-        """The rows S[n, r]ᵀ ∂zₙ/∂w, by one backward pass for each r."""
-        us = [S[:, r] for r in range(S.shape[1])]
+    def jacobian(self, w: Array, caches: list[Any], us: list[Array]) -> Jacobian:
+        """The rows u[n]ᵀ ∂zₙ/∂w, by one backward pass for each u."""
+        rows = len(us) * len(us[0])
         blocks: list[Block] = []
         for (stage, own), cache in zip(reversed(self.stages), reversed(caches)):
             if own.stop > 0:
                 us, new = stage.jacobian(w[own], cache, us, own.start == 0)
                 blocks[:0] = new
-        return Jacobian(self.backend, blocks, S.shape[0] * S.shape[1], w.dtype)
+        return Jacobian(self.backend, blocks, rows, w.dtype)

@@ -21,10 +21,10 @@ class Objective(Samples):
 
     def value(self, w: Array) -> Scalar:
         self.counts.values += 1
-        w, xp, network = self.model.vector(w, "w"), self.backend.xp, self.model.network
+        w, network = self.model.vector(w, "w"), self.model.network
         total = 0
         for rows in self.model.chunks(self.x):
-            total += self.loss.losses(xp, network.infer(w, self.x[rows]), self.y[rows]).sum()
+            total += self.criterion.total(network.infer(w, self.x[rows]), self.y[rows])
         return total / len(self.x) + self.penalty(w)
 
     def value_and_grad(self, w: Array) -> tuple[Scalar, Array]:
@@ -34,29 +34,28 @@ class Objective(Samples):
         for rows in self.model.chunks(self.x):
             z, caches = network.forward(w, self.x[rows])
             y = self.y[rows]
-            total += self.loss.losses(xp, z, y).sum()
-            part = network.vjp(w, caches, self.loss.gradients(xp, z, y) / N)
+            total += self.criterion.total(z, y)
+            part = network.vjp(w, caches, self.criterion.gradients(z, y) / N)
             g = part if g is None else xp.add(g, part, out=g)
         return total / N + self.penalty(w), g
 
     def evaluate(self, w: Array) -> tuple[float, float | None]:
         """The mean loss without the penalty and, if the targets are classes, the accuracy."""
-        w, xp, y = self.model.vector(w, "w"), self.backend.xp, self.y
-        z = xp.concatenate([self.model.network.infer(w, self.x[rows]) for rows in self.model.chunks(self.x)])
-        loss = float(self.loss.losses(xp, z, y).mean())
-        several_targets = y.shape == z.shape and z.shape[1] > 1
-        if several_targets and ((y == 0) | (y == 1)).all() and (y.sum(axis=1) == 1).all():  # one-hot
-            y = y.argmax(axis=1)
-        is_classes = y.ndim == 1 and y.dtype.kind in "iu"
-        return loss, float((z.argmax(axis=1) == y).mean()) if is_classes else None
+        w, labels = self.model.vector(w, "w"), self.labels()
+        total = right = 0
+        for rows in self.model.chunks(self.x):
+            z = self.model.network.infer(w, self.x[rows])
+            total += self.criterion.total(z, self.y[rows]).astype("float64")
+            right += 0 if labels is None else (z.argmax(axis=-1) == labels[rows]).sum()
+        return float(total) / len(self.x), None if labels is None else int(right) / labels.size
 
     def per_sample_grads(self, w: Array) -> Array:
         """Each sample's own gradient, penalty included, so that their mean is ∇f: (N, P)."""
-        w, xp, network = self.model.vector(w, "w"), self.backend.xp, self.model.network
+        w, network = self.model.vector(w, "w"), self.model.network
         require_memory("the per-sample gradients", (len(self), w.size), w.dtype, "take fewer samples at once")
         self.counts.jacobians += 1
         z, caches = network.forward(w, self.x)
-        grads = network.jacobian(w, caches, self.loss.gradients(xp, z, self.y)[:, None, :]).dense()
+        grads = network.jacobian(w, caches, [self.criterion.gradients(z, self.y)]).dense()
         return grads + self.l2 * w if self.l2 else grads
 
     def gauss_newton(self, w: Array, **options: Any) -> GaussNewtonMatrix:

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+from minidl.criterion import Criterion
 from minidl.interfaces import Array, Scalar
 from minidl.losses import Loss
 from minidl.model import Sequential
-from minidl.validation import real_array, require_finite
+from minidl.validation import as_array, real_array, require_finite
 
 
 @dataclass(slots=True)
@@ -28,7 +29,7 @@ class Samples:
         if not 0 <= l2 < math.inf:
             raise ValueError(f"l2 must be a finite number ≥ 0, not {l2!r}")
         self.model, self.backend, self.loss, self.l2 = model, model.backend, loss, float(l2)
-        self.counts = Counts()
+        self.counts, self.criterion = Counts(), Criterion(loss, self.backend.xp, model.dtype)
         self.x = model.inputs(x)
         shape = (len(self.x), *model.layout(self.x).output_shape)
         if shape[0] == 0:
@@ -37,13 +38,13 @@ class Samples:
             raise ValueError(
                 f"a loss needs outputs of shape (N, K), not {shape}: end the model with Flatten()"
             )
-        y = loss.targets(self.backend.to_host(y), shape)
+        y = loss.targets(self.backend.to_host(as_array(y, "y")), shape)
         if y.shape[:1] != shape[:1]:
             raise ValueError(f"x has {shape[0]} samples, but y has shape {y.shape}")
         if y.dtype.kind in "iu":
             self.y = self.backend.asarray(y)
         else:
-            self.y = real_array(self.backend, y, model.dtype, "y")
+            self.y = real_array(self.backend, y, model.output_dtype, "y")
             require_finite(self.backend, self.y, "y")
 
     def __len__(self) -> int:
@@ -61,3 +62,12 @@ class Samples:
 
     def penalty(self, w: Array) -> Scalar:
         return self.l2 / 2 * (w @ w) if self.l2 else 0.0
+
+    def labels(self) -> Array | None:
+        """The targets as class numbers, if they are labels or one-hot rows."""
+        y, shape = self.y, self.model.layout(self.x).output_shape
+        if shape[-1] == 1:
+            return None
+        if y.shape[1:] == shape and ((y == 0) | (y == 1)).all() and (y.sum(axis=-1) == 1).all():
+            return y.argmax(axis=-1)
+        return y if y.shape[1:] == shape[:-1] and y.dtype.kind in "iu" else None

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from minidl.curvature.jacobian import Block
 from minidl.interfaces import Array, ArrayModule, Shape
 from minidl.layers import Layer, Weights
+from minidl.layers.guard import guarded
 
 
 class Stage(Protocol):
@@ -46,10 +47,10 @@ def split(v: Array, shapes: dict[str, Shape]) -> Weights:
 
 
 class LayerStage:
-    """One layer, run through its own methods."""
+    """One layer, run through its own methods. Its output has the weights' type, unless it is `exact`."""
 
-    def __init__(self, xp: ArrayModule, layer: Layer, weights: Weights) -> None:
-        self.xp, self.layer = xp, layer
+    def __init__(self, xp: ArrayModule, layer: Layer, weights: Weights, exact: bool = False) -> None:
+        self.xp, self.layer, self.exact = xp, guarded(layer), exact
         self.shapes = {name: array.shape for name, array in weights.items()}
         self.size = sum(array.size for array in weights.values())
 
@@ -58,33 +59,26 @@ class LayerStage:
 
     def forward(self, w: Array, x: Array) -> tuple[Array, Any]:
         y, cache = self.layer.forward(self.xp, split(w, self.shapes), x)
-        return y.astype(x.dtype, copy=False), (x, cache)
+        return y if self.exact else y.astype(w.dtype, copy=False), (x, cache)
 
     def backward(self, w: Array, cache: Any, dy: Array, dw: Array, first: bool) -> Array:
-        arguments = self.xp, split(w, self.shapes), cache[1], dy
+        arguments = self.xp, split(w, self.shapes), cache[1], dy.astype(w.dtype, copy=False)
         dx, grads = (None, self.layer.weight_grads(*arguments)) if first else self.layer.backward(*arguments)
         for name, view in split(dw, self.shapes).items():
-            view[...] = self.checked(grads.get(name), view, f"the gradient of {name!r}")
-        return None if first else self.checked(dx, cache[0], "the input's gradient")
+            view[...] = grads[name]
+        return None if dx is None else dx.astype(w.dtype, copy=False)
 
     def jvp(self, w: Array, cache: Any, dw: Array, dx: Array | None) -> Array:
         x, cache = cache
         dx = self.xp.zeros_like(x) if dx is None else dx
         dy = self.layer.jvp(self.xp, split(w, self.shapes), x, cache, split(dw, self.shapes), dx)
-        return dy.astype(x.dtype, copy=False)
+        return dy.astype(w.dtype, copy=False)
 
     def jacobian(
         self, w: Array, cache: Any, dys: list[Array], first: bool
     ) -> tuple[list[Array], list[Block]]:
         (x, cache), weights = cache, split(w, self.shapes)
+        dys = [dy.astype(w.dtype, copy=False) for dy in dys]
         blocks = [self.layer.jacobian_block(self.xp, weights, x, cache, dys)] if self.size else []
         dxs = [] if first else [self.layer.input_grad(self.xp, weights, cache, dy) for dy in dys]
-        return [self.checked(dx, x, "the input's gradient") for dx in dxs], blocks
-
-    def checked(self, gradient: Array, like: Array, what: str) -> Array:
-        shape = getattr(gradient, "shape", None)
-        if shape != like.shape:
-            raise ValueError(
-                f"{type(self.layer).__name__}.backward: {what} has shape {shape}, not {like.shape}"
-            )
-        return gradient.astype(like.dtype, copy=False)
+        return [dx.astype(w.dtype, copy=False) for dx in dxs], blocks

@@ -1,5 +1,6 @@
 """Checks of a user's arguments. They run before the kernels, which check nothing."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,33 @@ import numpy as np
 from minidl.interfaces import Array, Operations
 
 
-def real_array(backend: Operations, a: Any, dtype: np.dtype[Any], name: str) -> Array:
+def as_array(a: Any, name: str) -> Array:
+    """A frame, a list or any other table of numbers as a plain array. A GPU's array stays where it is."""
+    if type(a) is np.ndarray and a.dtype != object:
+        return a
+    if isinstance(a, np.ma.MaskedArray) and np.ma.is_masked(a):
+        raise ValueError(f"{name} has masked entries: fill them, or leave out those samples")
+    if hasattr(a, "toarray"):
+        raise ValueError(f"{name} is a sparse matrix: pass {name}.toarray()")
+    if type(a).__name__ == "ndarray" and not isinstance(a, np.ndarray):
+        return a
+    try:
+        a = np.asarray(a)
+        # A frame whose columns differ in type gives Python objects. NumPy can find their common type.
+        return np.array(a.tolist()) if a.dtype == object else a
+    except ValueError:
+        raise ValueError(f"{name} must be a table, but its rows differ in length") from None
+
+
+def real_array(backend: Operations, a: Any, dtype: Any, name: str) -> Array:
     """`a` as the backend's own contiguous array of that type; no copy is made if it already is."""
-    a = a if hasattr(a, "dtype") and isinstance(a.dtype, np.dtype) else np.asarray(a)
+    a = as_array(a, name)
     if a.dtype.kind not in "fiub":
-        raise ValueError(f"{name} must hold real numbers, not {a.dtype.name}")
+        odd = (
+            (item for item in a.ravel() if not isinstance(item, Real | np.bool_)) if a.dtype == object else ()
+        )
+        found = next((f"values such as {item!r}" for item in odd), a.dtype.name)
+        raise ValueError(f"{name} must hold real numbers, not {found}")
     return backend.asarray(a, dtype)
 
 

@@ -11,31 +11,21 @@ With m rows and P parameters, the step p comes from whichever system is smaller:
     conjugate gradients       only products Gv, when neither matrix fits in memory
 """
 
-from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import combinations
+from typing import Any
 
-from minidl.curvature.jacobian import Jacobian
+import numpy as np
+
+from minidl.curvature.budget import Budget
 from minidl.curvature.linear import conjugate_gradients, solve_shifted
+from minidl.curvature.linearization import Linearization, StreamedJacobian, total
 from minidl.interfaces import Array, Scalar
-from minidl.layers import Dense
-from minidl.memory import require_memory
+from minidl.memory import MEMORY, require_memory
 from minidl.samples import Samples
 from minidl.validation import require_whole
 
 SOLVERS = ("auto", "sample", "parameter", "cg")
-MEMORY = 512 * 2**20
-DENSE_CHUNK = 4_000_000
-"""Entries of J that are formed at once on the way to JᵀJ."""
-
-
-class Pass(NamedTuple):
-    """The forward pass over one chunk of samples."""
-
-    loss: Scalar
-    caches: list[Any]
-    S: Array
-    r: Array
 
 
 class GaussNewtonMatrix:
@@ -62,90 +52,47 @@ class GaussNewtonMatrix:
         w = objective.model.vector(w, "w").copy()
         self.objective, self.w, self.memory, self.cg_iterations = objective, w, memory, cg_iterations
         self.backend, self.xp, self.model = objective.backend, objective.backend.xp, objective.model
-        self.residuals = objective.loss.one_residual if one_row else objective.loss.residuals
-        self.N, self.l2 = len(objective), objective.l2
+        self.N, self.l2, self.one_row = len(objective), objective.l2, one_row
 
         layout = self.model.layout(objective.x)
-        _, r = self.residuals(self.xp, self.xp.zeros((1, *layout.output_shape), w.dtype), objective.y[:1])
-        self.rows = self.N * r.shape[1]
-        self.pass_bytes = self.N * (layout.activations + r.shape[1] * layout.output_shape[0]) * w.itemsize
-        self.solver = self.choose_solver() if solver == "auto" else solver
-
-    # Choosing a solver
-
-    def choose_solver(self) -> str:
-        if self.rows < self.w.size and self.sample_space_bytes() <= self.memory:
-            return "sample"
-        return self.solver_in_parameters()
-
-    def solver_in_parameters(self) -> str:
-        return "parameter" if 3 * self.w.size**2 * self.w.itemsize <= self.memory else "cg"
-
-    def sample_space_bytes(self) -> int:
-        """The Gram matrix and two working copies, J's blocks, and the forward pass."""
-        dense = [layer for layer in self.model.layers if type(layer) is Dense]
-        stored_columns = self.w.size - sum(layer.in_features * layer.out_features for layer in dense)
-        return int(self.rows * (3 * self.rows + stored_columns) * self.w.itemsize + self.pass_bytes)
-
-    # Passes over the data
-
-    def forward(self, rows: slice) -> Pass:
-        z, caches = self.model.network.forward(self.w, self.objective.x[rows])
-        y = self.objective.y[rows]
-        return Pass(self.objective.loss.losses(self.xp, z, y).sum(), caches, *self.residuals(self.xp, z, y))
+        z = self.xp.zeros((1, *layout.output_shape), w.dtype)
+        S, r = objective.criterion.residuals(z, objective.y[:1], one_row)
+        self.R, self.rows = r.size, self.N * r.size
+        pass_size = layout.activations + S.size + 3 * z.size
+        self.budget = Budget(int(memory) // w.itemsize, self.N, self.R, w.size, pass_size, layout.row_size)
+        self.solver = self.budget.solver(cg_iterations) if solver == "auto" else solver
 
     @cached_property
-    def chunks(self) -> list[slice]:
-        if self.solver == "sample":
-            return [slice(None)]
-        most = DENSE_CHUNK * self.N // (self.rows * self.w.size) + 1 if self.solver == "parameter" else None
-        return self.model.chunks(self.objective.x, most)
-
-    @cached_property
-    def kept_passes(self) -> list[Pass]:
-        return [self.forward(rows) for rows in self.chunks]
-
-    def passes(self) -> Iterable[Pass]:
-        """One for each chunk: kept if they fit in memory, and otherwise computed afresh each time."""
-        keep = len(self.chunks) == 1 or self.pass_bytes <= self.memory / 4
-        return self.kept_passes if keep else map(self.forward, self.chunks)
-
-    def jacobians(self) -> Iterator[Jacobian]:
-        return (self.model.network.jacobian(self.w, part.caches, part.S) for part in self.passes())
-
-    def transpose_times(self, part: Pass, u: Array) -> Array:
-        """Jᵀu/N over one chunk, for u of shape (samples, R)."""
-        return self.model.network.vjp(self.w, part.caches, (u[:, None, :] @ part.S)[:, 0] / self.N)
+    def linear(self) -> Linearization:
+        return Linearization(self.objective, self.w, self.one_row, self.budget, self.solver)
 
     # G and the quadratic model
 
     @cached_property
     def value(self) -> Scalar:
-        return sum(part.loss for part in self.passes()) / self.N + self.objective.penalty(self.w)
+        _ = self.J if self.solver == "sample" else self.gradient  # their passes find the losses too
+        return sum(part.loss for part in self.linear.summaries()) / self.N + self.objective.penalty(self.w)
 
     @cached_property
     def gradient(self) -> Array:
         if self.solver == "sample":
             g = self.J.transpose_times(self.r / self.N)
         else:
-            g = total(self.transpose_times(part, part.r) for part in self.passes())
+            g = total(self.linear.transpose_times(part, part.r / self.N) for part in self.linear.passes())
         return g + self.l2 * self.w if self.l2 else g
 
     @cached_property
     def residual_variance(self) -> Scalar:
-        return sum((part.r**2).sum() for part in self.passes()) / self.rows / self.N
+        return sum(part.squares for part in self.linear.summaries()) / self.rows / self.N
 
     def __matmul__(self, v: Array) -> Array:
         self.objective.counts.products += 1
-        v, network = self.model.vector(v, "v"), self.model.network
-        Gv = total(
-            self.transpose_times(part, (part.S @ network.jvp(self.w, part.caches, v)[:, :, None])[:, :, 0])
-            for part in self.passes()
-        )
+        v, J = self.model.vector(v, "v"), self.linear
+        Gv = total(J.transpose_times(part, J.times(part, v) / self.N) for part in J.passes())
         return Gv + self.l2 * v if self.l2 else Gv
 
     def diagonal(self) -> Array:
-        return total(J.squared_column_norms() for J in self.jacobians()) / self.N + self.l2
+        return total(piece.J.squared_column_norms() for piece in self.linear.pieces()) / self.N + self.l2
 
     def dense(self) -> Array:
         lower = self.xp.tril(self.JtJ) / self.N
@@ -155,21 +102,32 @@ class GaussNewtonMatrix:
     def JtJ(self) -> Array:
         """Its lower triangle."""
         require_memory("the Gauss-Newton matrix", (self.w.size,) * 2, self.w.dtype, "use G @ v or G.solve")
-        return total(self.backend.gram(J.dense().T) for J in self.jacobians())
+        return total(self.backend.gram(piece.J.dense().T) for piece in self.linear.pieces(dense=True))
+
+    # Sample space
 
     @cached_property
-    def J(self) -> Jacobian:
-        return next(self.jacobians())
+    def J(self) -> Any:
+        """J as stored blocks or, if those do not fit, as passes over the data. Both give Jv and Jᵀz."""
+        return self.linear.stored() if self.budget.groups() == 1 else StreamedJacobian(self.linear)
 
     @cached_property
     def r(self) -> Array:
-        return self.kept_passes[0].r.T.reshape(-1)
+        return self.linear.by_row([part.r for part in self.linear.summaries()])
 
     @cached_property
     def JJt(self) -> Array:
-        """Its lower triangle."""
+        """Its lower triangle. If J cannot be stored, it is filled in from each pair of groups of samples."""
         require_memory("the Gram matrix", (self.rows,) * 2, self.w.dtype, 'use solver="cg"')
-        return self.J.gram()
+        if self.budget.groups() == 1:
+            return self.J.gram()
+        JJt = self.xp.zeros((self.rows, self.rows), self.w.dtype)
+        for pair in combinations(np.array_split(np.arange(self.N), self.budget.groups()), 2):
+            samples = self.backend.asarray(np.concatenate(pair))
+            rows = (self.N * self.xp.arange(self.R)[:, None] + samples).ravel()
+            options: dict[str, Any] = {"one_row": self.one_row, "solver": "sample", "memory": self.memory}
+            JJt[rows[:, None], rows] = type(self)(self.objective.batch(samples), self.w, **options).JJt
+        return JJt
 
     # The step
 
@@ -182,7 +140,7 @@ class GaussNewtonMatrix:
         if solver == "sample" and scale is None:
             return self.solve_in_sample_space(damping, c)
         if solver == "sample":  # a diagonal does not pass through the factors of a dense layer
-            solver = self.solver_in_parameters()
+            solver = self.budget.solver_in_parameters()
         D = 1.0 if scale is None else self.model.vector(scale, "scale")
         b = -self.gradient if c is None else damping * D * c - self.gradient
         if solver == "parameter":
@@ -198,12 +156,3 @@ class GaussNewtonMatrix:
         r = self.r if c is None else self.r + self.J.times(c)
         p = self.J.transpose_times(solve_shifted(self.backend, self.JJt, self.N * (damping + self.l2), -r))
         return p if c is None else self.xp.add(p, c, out=p)
-
-
-def total(parts: Iterable[Array]) -> Array:
-    """The sum of fresh arrays, added up in the first."""
-    parts = iter(parts)
-    result = next(parts)
-    for part in parts:
-        result += part
-    return result

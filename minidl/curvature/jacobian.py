@@ -11,9 +11,12 @@ that row's sensitivities δ and that sample's inputs a, followed by δ for the b
     JₗJₗᵀ = (AAᵀ + 1) ∘ (ΔΔᵀ)
 """
 
+from __future__ import annotations
+
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from minidl.interfaces import Array, Operations
 
@@ -42,6 +45,13 @@ class Rows:
 
     def squared_column_norms(self, backend: Operations) -> Array:
         return (self.J**2).sum(axis=0)
+
+    def enlarged(self, backend: Operations, R: int, N: int) -> Rows:
+        return Rows(backend.empty((R * N, self.columns), self.J.dtype))
+
+    def insert(self, piece: Any, rows: slice, samples: slice, N: int) -> None:
+        place = self.J.reshape(-1, N, self.columns)[rows, samples]
+        place[...] = piece.J.reshape(place.shape)
 
 
 @dataclass
@@ -83,8 +93,23 @@ class Outer:
         squares = (self.delta**2).sum(axis=0)
         return backend.xp.concatenate([backend.matmul(squares.T, self.a**2).ravel(), squares.sum(axis=0)])
 
+    def enlarged(self, backend: Operations, R: int, N: int) -> Outer:
+        outputs, inputs, dtype = self.delta.shape[2], self.a.shape[1], self.a.dtype
+        return Outer(backend.empty((R, N, outputs), dtype), backend.empty((N, inputs), dtype))
+
+    def insert(self, piece: Any, rows: slice, samples: slice, N: int) -> None:
+        self.delta[rows, samples], self.a[samples] = piece.delta, piece.a
+
 
 Block: TypeAlias = Rows | Outer
+
+
+class Piece(NamedTuple):
+    """Some of the R rows of some of the N samples."""
+
+    rows: slice
+    samples: slice
+    J: Jacobian
 
 
 @dataclass
@@ -93,6 +118,17 @@ class Jacobian:
     blocks: list[Block]
     rows: int
     dtype: Any
+
+    @staticmethod
+    def joined(pieces: Iterable[Piece], R: int, N: int) -> Jacobian:
+        blocks: list[Block] = []
+        for rows, samples, J in pieces:
+            if J.rows == R * N:
+                return J
+            blocks = blocks or [block.enlarged(J.backend, R, N) for block in J.blocks]
+            for block, piece in zip(blocks, J.blocks):
+                block.insert(piece, rows, samples, N)
+        return Jacobian(J.backend, blocks, R * N, J.dtype)
 
     @property
     def columns(self) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 16 * 2**30
 """The most that the arrays of one file may take in memory."""
 MAX_ARRAYS = 10_000
@@ -64,8 +64,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, NDArra
         version, meta = int(header["version"]), dict(header["meta"])
     except (KeyError, OverflowError, RecursionError, TypeError, ValueError):
         raise ValueError(f"{path} is not a model or a checkpoint saved by minidl") from None
-    if version != FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}; this minidl reads version {FORMAT_VERSION}")
+    if not 1 <= version <= FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {version}; this minidl reads 1 to {FORMAT_VERSION}")
     return meta, arrays
 
 

@@ -1,4 +1,4 @@
-"""Layers as JSON data, and the way back from a file to a model. Nothing is pickled."""
+"""Layers as JSON data, and back. Nothing is pickled, so a file holds settings but no code."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,48 +7,90 @@ import numpy as np
 
 from minidl.layers import BUILT_IN, Conv2d, Dense, Layer
 
+UNMARKED = {"AvgPool2d", "Conv2d", "Dense", "Flatten", "MaxPool2d", "ReLU", "Rescale", "Sigmoid", "Tanh"}
+"""Files of version 0.1 do not say which layers are built in. These were the built-in ones then."""
+
 
 def describe_layer(layer: Layer) -> dict[str, Any]:
-    """A layer is its class's name and its attributes: numbers, text, arrays or lists of them."""
+    """A layer is the name of its class, and its attributes. Raises ValueError if one cannot be saved."""
+    name, state = type(layer).__name__, object.__getstate__(layer)
+    parts: Any = state if isinstance(state, tuple) else [state]  # a class with __slots__ has two parts
+    settings = {k: encode(v, f"{name}.{k}") for part in parts for k, v in (part or {}).items()}
+    return {"type": name, "built_in": type(layer) in BUILT_IN, "settings": settings}
 
-    def plain(name: str, value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return {"array": value.tolist(), "dtype": value.dtype.name}
-        if isinstance(value, np.generic):
-            return value.item()
-        if isinstance(value, tuple | list):
-            return [plain(name, item) for item in value]
-        if isinstance(value, int | float | str | None):
-            return value
-        raise TypeError(f"{type(layer).__name__}.{name} is a {type(value).__name__}, which cannot be saved")
 
-    return {"type": type(layer).__name__, "settings": {k: plain(k, v) for k, v in vars(layer).items()}}
+def encode(value: Any, where: str) -> Any:
+    """JSON data from which `decode` makes an equal value of the same type."""
+    kind = type(value)
+    if kind in (bool, int, float, str, type(None)):
+        return value
+    if kind is tuple:
+        return [encode(item, where) for item in value]
+    if kind is list:
+        return {"list": encode(tuple(value), where)}
+    if kind is dict:
+        return {"dict": encode(tuple(value.items()), where)}
+    if kind is slice:
+        return {"slice": encode((value.start, value.stop, value.step), where)}
+    if kind is np.ndarray and value.dtype.kind in "biufU" and value.size:
+        return {"array": value.tolist(), "dtype": value.dtype.str}
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        return {"scalar": encode(np.array(value), where)}
+    if isinstance(value, np.ufunc) and vars(np).get(value.__name__) is value:
+        return {"ufunc": value.__name__}
+    if isinstance(value, Layer):
+        return describe_layer(value)
+    raise ValueError(
+        f"{where} holds a {kind.__name__}, which cannot be saved: make it an attribute or method of the class"
+    )
 
 
 def rebuild_layers(descriptions: list[Any], own: Iterable[type[Layer]], parameters: int) -> list[Layer]:
     """The layers that `describe_layer` described, if they hold no more weights than the file does."""
+    built_in, given = ({cls.__name__: cls for cls in classes} for classes in (BUILT_IN, own))
 
-    def restored(value: Any) -> Any:
-        if isinstance(value, dict):
-            return np.array(value["array"], value["dtype"])
-        return tuple(map(restored, value)) if isinstance(value, list) else value
+    def decode(value: Any) -> Any:
+        match value:
+            case list():
+                return tuple(map(decode, value))
+            case {"list": items}:
+                return list(decode(items))
+            case {"dict": items}:
+                return dict(decode(items))
+            case {"slice": bounds}:
+                return slice(*decode(bounds))
+            case {"array": entries, "dtype": dtype}:
+                return np.array(entries, dtype)
+            case {"scalar": array}:
+                return decode(array)[()]
+            case {"ufunc": name} if isinstance(getattr(np, name), np.ufunc):
+                return getattr(np, name)
+            case dict():
+                return rebuild(value)
+        return value
 
-    classes: dict[str, type[Layer]] = {cls.__name__: cls for cls in (*BUILT_IN, *own)}
-    layers = []
-    for description in descriptions:
-        name, settings = description["type"], {k: restored(v) for k, v in description["settings"].items()}
-        if name not in classes:
+    def rebuild(description: dict[str, Any]) -> Layer:
+        name, settings = description["type"], {k: decode(v) for k, v in description["settings"].items()}
+        if description.get("built_in", name in UNMARKED and given.get(name) in (None, *BUILT_IN)):
+            return built_in[name](**settings)
+        if name not in given or given[name] in BUILT_IN:
             raise ValueError(f"it has a layer that is not built in: call load(path, layers=[{name}])")
-        if classes[name] in BUILT_IN:
-            layer = classes[name](**settings)
-        else:
-            layer = object.__new__(classes[name])
-            vars(layer).update(settings)
-        if type(layer) is Dense:
-            parameters -= layer.in_features * layer.out_features
-        if type(layer) is Conv2d:
-            parameters -= layer.in_channels * layer.out_channels * layer.kernel_size**2
-        if parameters < 0:
-            raise ValueError("its layers claim more weights than it holds")
-        layers.append(layer)
+        layer = object.__new__(given[name])
+        for key, value in settings.items():
+            object.__setattr__(layer, key, value)
+        return layer
+
+    layers = [rebuild(description) for description in descriptions]
+    if sum(map(least_weights, layers)) > parameters:
+        raise ValueError("its layers claim more weights than it holds")
     return layers
+
+
+def least_weights(layer: Layer) -> int:
+    """A lower bound that needs no memory, so that a damaged file cannot make `init` allocate too much."""
+    match layer if type(layer) in BUILT_IN else None:
+        case Dense(inputs, outputs):
+            return inputs * outputs
+        case Conv2d(inputs, outputs, size):
+            return inputs * outputs * size**2
+    return 0

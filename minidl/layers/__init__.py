@@ -3,12 +3,14 @@
 from minidl.layers.base import Layer, Weights
 from minidl.layers.conv import Conv2d
 from minidl.layers.dense import Dense
-from minidl.layers.elementwise import Flatten, ReLU, Rescale, Sigmoid, Tanh
+from minidl.layers.elementwise import ReLU, Rescale, Sigmoid, Tanh
 from minidl.layers.pool import AvgPool2d, MaxPool2d
+from minidl.layers.shapes import ChannelsFirst, Flatten
 
 __all__ = [
     "BUILT_IN",
     "AvgPool2d",
+    "ChannelsFirst",
     "Conv2d",
     "Dense",
     "Flatten",
@@ -21,4 +23,4 @@ __all__ = [
     "Weights",
 ]
 
-BUILT_IN = (AvgPool2d, Conv2d, Dense, Flatten, MaxPool2d, ReLU, Rescale, Sigmoid, Tanh)
+BUILT_IN = (AvgPool2d, ChannelsFirst, Conv2d, Dense, Flatten, MaxPool2d, ReLU, Rescale, Sigmoid, Tanh)

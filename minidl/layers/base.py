@@ -10,28 +10,34 @@ so the same code runs on every backend. It must be deterministic and treat each 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from minidl.curvature.jacobian import Block, Rows
 from minidl.interfaces import Array, ArrayModule, Shape
+from minidl.overrides import reset_outdated
 from minidl.validation import require_whole
 
 Weights: TypeAlias = dict[str, Array]
 
-SHORTCUTS = {"jvp", "per_sample_grads", "input_grad", "weight_grads", "jacobian_block", "output_shape"}
+DERIVED_FROM = {
+    "output_shape": ["forward"],
+    "jvp": ["forward", "backward"],
+    "input_grad": ["backward"],
+    "weight_grads": ["backward"],
+    "per_sample_grads": ["forward", "backward", "weight_grads"],
+    "jacobian_block": ["forward", "backward", "weight_grads", "per_sample_grads"],
+    "row_size": ["forward", "backward", "weight_grads", "per_sample_grads"],
+}
 
 
 class Layer:
     """Write `forward` and `backward`, and `init` if there are weights. The rest have slower defaults."""
 
     def __init_subclass__(cls) -> None:
-        # A subclass that rewrites a working layer must not inherit the shortcuts derived for that layer.
-        rewrites = {"forward", "backward"} & vars(cls).keys()
-        if rewrites and any(vars(parent).get("forward") for parent in cls.__mro__[1:] if parent is not Layer):
-            for name in SHORTCUTS - vars(cls).keys():
-                setattr(cls, name, vars(Layer)[name])
+        reset_outdated(cls, Layer, "forward", DERIVED_FROM)
 
     def init(self, rng: np.random.Generator) -> Weights:
         """The initial weights by name, as NumPy arrays."""
@@ -74,13 +80,23 @@ class Layer:
 
     def jacobian_block(self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dys: list[Array]) -> Block:
         """This layer's columns of the Jacobian: the per-sample gradients for each dy, stacked."""
-        grads = [self.per_sample_grads(xp, w, x, cache, dy) for dy in dys]
-        rows = [xp.concatenate([grad[name].reshape(len(x), -1) for name in w], axis=1) for grad in grads]
-        return Rows(xp.concatenate(rows).astype(x.dtype, copy=False))
+        J = xp.empty((len(dys), len(x), sum(a.size for a in w.values())), next(iter(w.values())).dtype)
+        for rows, dy in zip(J, dys):
+            grads = self.per_sample_grads(xp, w, x, cache, dy)
+            xp.concatenate([grads[name].reshape(len(x), -1) for name in w], axis=1, out=rows)
+        return Rows(J.reshape(-1, J.shape[2]))
 
     def output_shape(self, shape: Shape) -> Shape | None:
         """One sample's output shape, or None to have it found by trying the layer."""
         return None
+
+    def cache_size(self, shape: Shape) -> int:
+        """How many numbers the cache holds for one sample of this shape, beyond its input and output."""
+        return 0
+
+    def row_size(self, w: Weights, shape: Shape) -> int:
+        """How many numbers `jacobian_block` stores for one row."""
+        return sum(a.size for a in w.values())
 
 
 def require_sizes(layer: Layer, least: int = 1, **sizes: object) -> None:
@@ -92,3 +108,12 @@ def uniform_init(rng: np.random.Generator, shape: Shape) -> Weights:
     """PyTorch's default: weights and biases uniform on ±1/√(inputs to one unit)."""
     bound = 1 / math.sqrt(math.prod(shape[1:]))
     return {"weight": rng.uniform(-bound, bound, shape), "bias": rng.uniform(-bound, bound, shape[0])}
+
+
+def with_weights(layers: Sequence[Layer], w: Weights) -> list[tuple[Layer, Weights]]:
+    """Each layer with its own weights. The key "3.bias" in w is the key "bias" of layer 3."""
+    pairs: list[tuple[Layer, Weights]] = [(layer, {}) for layer in layers]
+    for key, a in w.items():
+        i, name = key.split(".", 1)
+        pairs[int(i)][1][name] = a
+    return pairs

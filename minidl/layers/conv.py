@@ -45,6 +45,10 @@ class Conv2d(Layer):
             raise ValueError(f"takes {self.in_channels} channels (channels first), but gets shape {shape}")
         return self.out_channels, down, across
 
+    def cache_size(self, shape: Shape) -> int:
+        down, across = window_counts(shape, self.kernel_size, self.stride, self.padding)
+        return self.in_channels * self.kernel_size**2 * down * across
+
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Cache]:
         X = self.unfold(xp, x)
         Y = matrix(w) @ X + w["bias"][:, None]

@@ -50,4 +50,9 @@ class Dense(Layer):
         return {"weight": dy[:, :, None] * x[:, None, :], "bias": dy}
 
     def jacobian_block(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dys: list[Array]) -> Block:
+        if list(w) != ["weight", "bias"]:  # a subclass has laid out its weights in another way
+            return super().jacobian_block(xp, w, x, cache, dys)
         return Outer(xp.stack(dys), x)
+
+    def row_size(self, w: Weights, shape: Shape) -> int:
+        return self.in_features + self.out_features

@@ -1,12 +1,11 @@
 """Layers that treat each number on its own. Their Jacobian is diagonal: dx = y′·dy, and dy = y′·dx.
 
-ReLU      y = max(x, 0)        y′ = 1 where y > 0, else 0
-Tanh      y = tanh x           y′ = 1 − y²
-Sigmoid   y = 1/(1 + e⁻ˣ)      y′ = y(1 − y)
-Rescale   y = scale·x + shift  y′ = scale
+ReLU      y = max(x, 0)                     y′ = 1 where y > 0, else 0
+Tanh      y = tanh x                        y′ = 1 − y²
+Sigmoid   y = 1/(1 + e⁻ˣ)                   y′ = y(1 − y)
+Rescale   y = scale·(x − centre) + shift    y′ = scale
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -52,44 +51,32 @@ class Sigmoid(Elementwise):
 
 @dataclass(frozen=True)
 class Rescale(Elementwise):
-    """A fixed change of units: one number, or one for each channel or feature. Nothing here is trained."""
+    """A fixed change of units: one number, or one for each channel or feature. Nothing here is trained.
+
+    It computes in float64, and subtracts first, so that it keeps the digits of inputs such as 1.7e9 ± 30.
+    """
 
     scale: float | Sequence[float]
-    shift: float | Sequence[float]
+    shift: float | Sequence[float] = 0.0
+    centre: float | Sequence[float] = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("scale", "shift"):
-            object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).astype(float).tolist()))
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, tuple(np.ravel(value).astype(float).tolist()))
 
     def __repr__(self) -> str:
         return "Rescale(...)"
 
     def output_shape(self, shape: Shape) -> Shape:
-        for count in (np.size(self.scale), np.size(self.shift)):
+        for count in map(np.size, (self.scale, self.shift, self.centre)):
             if count not in (1, shape[0]):
                 raise ValueError(f"takes {count} channels or features, but gets shape {shape}")
         return shape
 
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
         along_channels = (-1,) + (1,) * (x.ndim - 2)
-        scale, shift = (
-            xp.asarray(a, dtype=x.dtype).reshape(along_channels) for a in (self.scale, self.shift)
+        scale, shift, centre = (
+            xp.asarray(a, dtype="float64").reshape(along_channels)
+            for a in (self.scale, self.shift, self.centre)
         )
-        return scale * x + shift, scale
-
-
-@dataclass(frozen=True)
-class Flatten(Layer):
-    """(N, ...) to (N, features)."""
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return (math.prod(shape),)
-
-    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Shape]:
-        return x.reshape(len(x), -1), x.shape
-
-    def backward(self, xp: ArrayModule, w: Weights, shape: Shape, dy: Array) -> tuple[Array, Weights]:
-        return dy.reshape(shape), {}
-
-    def jvp(self, xp: ArrayModule, w: Weights, x: Array, shape: Shape, dw: Weights, dx: Array) -> Array:
-        return dx.reshape(len(dx), -1)
+        return scale * (x - centre) + shift, scale

@@ -17,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
-from minidl.curvature.gauss_newton import GaussNewtonMatrix, total
-from minidl.curvature.jacobian import Block, Jacobian, Outer, Rows
+from minidl.curvature.gauss_newton import GaussNewtonMatrix
+from minidl.curvature.jacobian import Block, Outer, Rows
+from minidl.curvature.linearization import total
 from minidl.interfaces import Array, Scalar
 from minidl.mpi.communication import partition, start, world
 from minidl.objective import Objective
@@ -121,40 +122,40 @@ class SharedGaussNewton(GaussNewtonMatrix):
 
     @cached_property
     def J(self) -> SharedJacobian:
-        return SharedJacobian(self.shared, self.local.J, self.rows // self.N)
+        return SharedJacobian(self.shared, self.local.J, self.R)
 
     @cached_property
     def r(self) -> Array:
         return self.J.gathered(self.local.r)
 
 
-class SharedJacobian(Jacobian):
+class SharedJacobian:
     """J, of which each rank holds the rows of its own samples.
 
     JJᵀ pairs every row with every other, so it is no sum over samples. It is a sum over columns, though.
     So the ranks trade their rows of all the columns for all the rows of some columns.
     """
 
-    def __init__(self, shared: SharedObjective, local: Jacobian, rows_per_sample: int) -> None:
-        vars(self).update(vars(local))
+    def __init__(self, shared: SharedObjective, local: Any, rows_per_sample: int) -> None:
+        self.local, self.backend = local, shared.backend
         self.shared, self.comm, self.R = shared, shared.comm, rows_per_sample
         self.samples = shared.own.stop - shared.own.start
 
     def gram(self) -> Array:
         size = self.R * len(self.shared)
-        zero = self.backend.xp.zeros((size, size), self.dtype)
+        zero = self.backend.xp.zeros((size, size), self.local.dtype)
         return self.shared.sum(total([zero, *(block.gram(self.backend) for block in self.traded_blocks())]))
 
     def times(self, v: Array) -> Array:
-        return self.gathered(super().times(v))
+        return self.gathered(self.local.times(v))
 
     def transpose_times(self, z: Array) -> Array:
         own = z.reshape(self.R, -1)[:, self.shared.own] if self.samples else 0 * z[: self.R]
-        return self.shared.sum(super().transpose_times(own.ravel()))
+        return self.shared.sum(self.local.transpose_times(own.ravel()))
 
     def traded_blocks(self) -> Iterator[Block]:
         """This rank's columns of each layer's block, for all samples. Dense layers stay factored."""
-        for block in self.blocks:
+        for block in self.local.blocks:
             if isinstance(block, Outer):
                 a = self.joined_samples(self.comm.allgather(self.for_sending(block.a[None])))[0]
                 if (delta := self.traded(block.delta)).size:

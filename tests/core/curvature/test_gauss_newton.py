@@ -5,6 +5,7 @@ import minidl as dl
 from minidl import optim
 from minidl.tasks import networks
 from tests.core.layers import Gain
+from tests.fuzz import allocating_under
 
 SOLVERS = ["sample", "parameter", "cg"]
 LAYERS = [dl.Conv2d(1, 2, 3), dl.Tanh(), Gain(), dl.Flatten(), dl.Dense(18, 5), dl.ReLU(), dl.Dense(5, 3)]
@@ -60,15 +61,39 @@ def test_the_default_step_on_2000_parameters_matches_a_dense_solve(samples, solv
     assert_close(G.solve(1e-3), expected)
 
 
-@pytest.mark.parametrize("solver", ["parameter", "cg"])
-def test_streaming_in_chunks_changes_nothing(solver, monkeypatch):
-    objective, w, _ = problem("numba", dl.CrossEntropy(), samples=300)
-    whole = objective.gauss_newton(w, solver="parameter").solve(0.1)
-    monkeypatch.setattr(objective.backend, "chunk_activations", 1)
-    G = objective.gauss_newton(w, solver=solver, memory=1000)
-    assert len(G.chunks) == 5
-    assert_close(G.solve(0.1), whole)
-    assert "kept_passes" not in vars(G)
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("memory", [6_000, 60_000])
+def test_a_small_budget_changes_no_result(solver, memory, backend):
+    objective, w, host = problem(backend, dl.CrossEntropy(), 0.01)
+    whole, G = objective.gauss_newton(w), objective.gauss_newton(w, solver=solver, memory=memory)
+    assert_close(host(G.solve(0.1, centre=w)), host(whole.solve(0.1, centre=w)))
+    assert_close(host(G.diagonal()), host(whole.diagonal()))
+    assert float(G.value) == pytest.approx(float(whole.value))
+    assert float(G.residual_variance) == pytest.approx(float(whole.residual_variance))
+    assert len(G.linear.chunks) > 1 and (G.budget.groups() > 1) == (memory == 6_000)
+
+
+IMAGES = [dl.Conv2d(1, 8, 3), dl.ReLU(), dl.MaxPool2d(8), dl.Flatten(), dl.Dense(200, 3)]
+WIDE = [dl.Conv2d(1, 64, 1), dl.Conv2d(64, 64, 3), dl.Flatten(), dl.Dense(64, 3)]
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape", "samples", "one_row", "solver"),
+    [
+        ([dl.Dense(4, 3000)], (4,), 64, False, "cg"),
+        ([dl.Dense(1, 200)], (1,), 16, False, "parameter"),
+        (IMAGES, (1, 42, 42), 100, True, "sample"),
+        (WIDE, (1, 3, 3), 60, True, "sample"),
+    ],
+    ids=["3,000 classes", "200 classes", "large images", "wide convolutions"],
+)
+def test_a_step_stays_within_its_memory(layers, shape, samples, one_row, solver):
+    objective, w, _ = problem("numpy", dl.CrossEntropy(), 0, layers, samples, shape)
+    objective.batch(slice(1)).gauss_newton(w, one_row=True).solve(1.0)  # imports SciPy
+    with allocating_under(8e6 + 8 * w.nbytes):
+        G = objective.gauss_newton(w, one_row=one_row, memory=8 * 10**6, cg_iterations=5)
+        assert G.solve(1.0) @ G.gradient < 0
+    assert G.solver == solver
 
 
 def test_the_solver_follows_the_size_and_the_memory():
