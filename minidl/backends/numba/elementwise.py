@@ -11,18 +11,20 @@ from minidl.backends.numba.code import Code, IntTable, Memory, Real
 from minidl.backends.numba.program import Buffer, Call, spans
 
 
-def fused(code: Code, places: IntTable, *arrays: Memory, function: Callable[..., None]) -> None:
+def fused(code: Code, places: IntTable, *arrays: Memory, function: Callable[..., None], **more: Any) -> None:
     for offset, count in places.vectors():
         loaded = [(array + offset).load(count).ir for array in arrays]
         values = [Real(code, raw) for raw in loaded]
-        function(*values)
+        function(*values, **more)
         for array, before, after in zip(arrays, loaded, values):
             if after.ir is not before:
                 (array + offset).store(after, count)
 
 
-def apply(function: Callable[..., None], size: int, *buffers: Buffer, cost: int = 1) -> Call:
-    return Call(fused, (spans(size), *buffers), {"function": function}, cost * size * len(buffers) // 4)
+def apply(function: Callable[..., None], size: int, *buffers: Buffer, cost: int = 1, **more: Any) -> Call:
+    return Call(
+        fused, (spans(size), *buffers), {"function": function, **more}, cost * size * len(buffers) // 4
+    )
 
 
 def find_non_finite(code: Code, places: IntTable, x: Memory, found: Memory) -> None:

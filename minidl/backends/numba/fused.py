@@ -17,15 +17,29 @@ ONES = {np.dtype(kind).itemsize: np.ones(LINE, kind) for kind in (np.float32, np
 
 
 class Activations(NamedTuple):
-    """What a forward pass has kept."""
+    """What the passes so far have kept: one array for each pass in `KEEPING`."""
 
     plan: Plan
     x: Array
-    kept: Array
+    kept: tuple[Array, ...] = ()
 
-    def run(self, kind: str, first: bool, w: Array, *arrays: Array) -> None:
-        """Run a pass. The arrays are those from slot OUTPUT on."""
-        self.plan.get(kind, first)(self.kept, w, ONES[w.itemsize], self.x, *arrays)
+    def with_room_for(self, kind: str, first: bool = False) -> "Activations":
+        return Activations(self.plan, self.x, (*self.kept, self.plan.get(kind, first).kept.allocate()))
+
+    def run(self, kind: str, first: bool, w: Array, v: Array, *arrays: Array) -> None:
+        """Run a pass. The arrays are those from slot OUTPUT on, and w stands in for any that is not used."""
+        kept = (*self.kept, w, w, w)[:3]
+        self.plan.get(kind, first)(*kept, w, v, ONES[w.itemsize], self.x, *arrays)
+
+    def forward(self, kind: str, w: Array, v: Array, Rx: Array | None) -> Array:
+        Ry = np.empty(self.plan.output_shape, w.dtype)
+        self.run(kind, Rx is None, w, v, Ry, w, w if Rx is None else as_planned(Rx, self.x.shape, w.dtype))
+        return Ry
+
+    def backward(self, kind: str, w: Array, v: Array, dy: Array, dw: Array, first: bool) -> Array:
+        dx = w if first else np.empty_like(self.x)
+        self.run(kind, first, w, v, as_planned(dy, self.plan.output_shape, w.dtype), dw, dx)
+        return None if first else dx
 
 
 class FusedStage:
@@ -41,47 +55,47 @@ class FusedStage:
         y = np.empty(plan.output_shape, w.dtype)
         if len(x) <= 2 and plan.single:
             for n in range(len(x)):
-                plan.single(w, w, w, x[n], y[n])
+                plan.single(w, w, w, w, w, w, x[n], y[n])
         else:
-            Activations(plan, x, w).run("infer", False, w, y)
+            Activations(plan, x).run("infer", False, w, w, y)
         return y
 
     def forward(self, w: Array, x: Array) -> tuple[Array, Activations]:
         x, plan = np.ascontiguousarray(x, w.dtype), self.plan(x.shape, w.itemsize)
-        cache, y = (
-            Activations(plan, x, plan.get("forward").kept.allocate()),
-            np.empty(plan.output_shape, w.dtype),
-        )
-        cache.run("forward", False, w, y)
+        cache, y = Activations(plan, x).with_room_for("forward"), np.empty(plan.output_shape, w.dtype)
+        cache.run("forward", False, w, w, y)
         return y, cache
 
-    def backward(
-        self, w: Array, cache: Activations, dy: Array, dw: Array, first: bool, kind: str = "gradient"
-    ) -> Array:
-        dy, dx = (
-            as_planned(dy, cache.plan.output_shape, w.dtype),
-            cache.x if first else np.empty_like(cache.x),
-        )
-        cache.run(kind, first, w, dy, dw, dx)
-        return None if first else dx
+    def backward(self, w: Array, cache: Activations, dy: Array, dw: Array, first: bool) -> Array:
+        return cache.backward("gradient", w, w, dy, dw, first)
 
     def jvp(self, w: Array, cache: Activations, dw: Array, dx: Array | None) -> Array:
-        plan, x, _ = cache
-        if dx is None and self.size == 0:
-            return np.zeros(plan.output_shape, w.dtype)
-        dy = np.empty(plan.output_shape, w.dtype)
-        cache.run("tangent", dx is None, w, dy, dw, x if dx is None else as_planned(dx, x.shape, w.dtype))
-        return dy
+        return cache.forward("tangent", w, dw, dx)
+
+    def hvp_setup(self, w: Array, cache: Activations, dy: Array, first: bool) -> tuple[Array, Activations]:
+        kept = cache.with_room_for("hvp setup", first)
+        return kept.backward("hvp setup", w, w, dy, w, first), kept
+
+    def hvp_forward(
+        self, w: Array, kept: Activations, v: Array, Rx: Array | None
+    ) -> tuple[Array, Activations]:
+        tangents = kept.with_room_for("hvp forward", Rx is None)
+        return tangents.forward("hvp forward", w, v, Rx), tangents
+
+    def hvp_backward(
+        self, w: Array, kept: Activations, v: Array, tangents: Activations, Rdy: Array, Hv: Array, first: bool
+    ) -> Array:
+        return tangents.backward("hvp backward", w, v, Rdy, Hv, first)
 
     def jacobian(
         self, w: Array, cache: Activations, dys: list[Array], first: bool
     ) -> tuple[list[Array], list[Block]]:
         plan = cache.plan
         factors = recycling.empty((len(dys), plan.N, plan.width), w.dtype)
-        dxs = [self.backward(w, cache, dy, out, first, "jacobian") for dy, out in zip(dys, factors)]
+        dxs = [cache.backward("jacobian", w, w, dy, out, first) for dy, out in zip(dys, factors)]
         inputs = recycling.empty((plan.N, plan.outer_width), w.dtype)
         if plan.outer:
-            cache.run("outer inputs", False, w, inputs)
+            cache.run("outer inputs", False, w, w, inputs)
         return [] if first else dxs, plan.blocks(factors, inputs)
 
 

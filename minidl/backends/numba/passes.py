@@ -5,19 +5,22 @@ from typing import Any
 import numpy as np
 
 from minidl.backends.numba import moves
+from minidl.backends.numba.elementwise import apply, zero
 from minidl.backends.numba.products import multiply
 from minidl.backends.numba.program import SCRATCH, Arena, Buffer, Call, Program, argument, offsets, pairs
 
-KEPT, WEIGHTS, ONES, INPUT, OUTPUT, DW, DX = range(1, 8)
-"""The slots of a pass's arrays. OUTPUT and the last two are read or written, as the pass needs."""
+KEEPING = {"forward": 1, "hvp setup": 2, "hvp forward": 3}
+"""The passes that keep tiles for later ones, and the slot that each keeps them in."""
+WEIGHTS, V, ONES, INPUT, OUTPUT, DW, DX = range(4, 11)
+"""The other slots. V is a direction in the weights. The last three are read or written, as the pass needs."""
 
 
 class Pass(Program):
     def __init__(self, kind: str, first: bool, N: int, itemsize: int, earlier: "Pass | None") -> None:
         """`kind` and `first` are explained in `Plan.build`. It can recall what `earlier` has kept."""
-        super().__init__(itemsize, N, arenas=KEPT + 1)
+        super().__init__(itemsize, N, arenas=WEIGHTS)
         self.kind, self.first, self.N = kind, first, N
-        self.slot = KEPT if kind == "forward" else None
+        self.slot = KEEPING.get(kind)
         self.kept = Arena(self.lanes)
         self.names: dict[tuple[Any, str], Buffer] = dict(earlier.names) if earlier else {}
         self.batch: Buffer | None = earlier.batch if earlier else None
@@ -31,9 +34,11 @@ class Pass(Program):
 
     def keep(self, twin: Any, **buffers: Buffer) -> None:
         """Save these tiles under their names, if other passes follow this one."""
-        for name, buffer in buffers.items() if self.slot else ():
+        if not self.slot:
+            return
+        for name, buffer in buffers.items():
             self.names[twin, name] = buffer
-            if self.slot and buffer.area.slot == SCRATCH and buffer is not self.batch:
+            if buffer.area.slot == SCRATCH and buffer is not self.batch:
                 self.temporaries.remove(buffer.area)
                 buffer.area.slot = self.slot
                 self.kept.place(buffer.area, self.tiles)
@@ -45,6 +50,10 @@ class Pass(Program):
     def overwrite(self, x: Buffer) -> Buffer:
         """Room for a result of x's size: x itself, unless somebody still needs it."""
         return x if x.area.slot == SCRATCH and x not in self.held else self.temporary(x.area.size)
+
+    def zeros(self, size: int) -> Buffer:
+        self.each_tile(apply(zero, size, tile := self.temporary(size)))
+        return tile
 
     def pack(self, slot: int, columns: int) -> Buffer:
         tile = self.temporary(columns * self.lanes)

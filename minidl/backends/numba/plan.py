@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -44,21 +45,31 @@ class Plan:
 
     def build(self, kind: str, first: bool) -> Pass:
         """If `first`, no weights come before these layers, and slot DX is not used."""
-        p = Pass(
-            kind, first, self.N, self.itemsize, None if kind in ("infer", "forward") else self.get("forward")
-        )
+        earlier = {"hvp forward": ("hvp setup", first), "hvp backward": ("hvp forward", first)}
+        before = None if kind in ("infer", "forward") else self.get(*earlier.get(kind, ("forward", False)))
+        p = Pass(kind, first, self.N, self.itemsize, before)
         p.columns, p.width = self.columns, self.width
+        d: Any
         match kind:
             case "infer" | "forward":  # only the second keeps what the derivatives need
-                p.batch = p.pack(INPUT, self.inputs)
-                p.held.append(p.batch)
-                p.unpack(base.forward(p, self.twins, p.batch), OUTPUT, self.outputs)
-            case "tangent":
-                dx = None if first else p.pack(DX, self.inputs)
-                p.unpack(base.tangent(p, self.twins, dx), OUTPUT, self.outputs)
-            case "gradient" | "jacobian":
-                if dx := base.backward(p, self.twins, p.pack(OUTPUT, self.outputs)):
-                    p.unpack(dx, DX, self.inputs)
+                x = p.batch = p.pack(INPUT, self.inputs)
+                p.held.append(x)
+                for twin in self.twins:
+                    x = twin.forward(p, x)
+                p.unpack(x, OUTPUT, self.outputs)
+            case "tangent" | "hvp forward":
+                d = None if first else p.pack(DX, self.inputs)
+                for twin in self.twins:
+                    if d and twin.curved:
+                        p.keep(twin, Rx=d)
+                    d = twin.tangent(p, d) if d or twin.weights else None
+                p.unpack(d or p.zeros(self.outputs * p.lanes), OUTPUT, self.outputs)
+            case "gradient" | "jacobian" | "hvp setup" | "hvp backward":
+                d = p.pack(OUTPUT, self.outputs)
+                for twin in reversed(self.twins):
+                    d = d and (twin.hvp if kind == "hvp backward" else twin.backward)(p, d)
+                if d:
+                    p.unpack(d, DX, self.inputs)
             case "outer inputs":
                 start = 0
                 for twin in self.outer:

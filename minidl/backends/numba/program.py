@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -115,6 +115,9 @@ class Program:
         self.scratch = Arena(self.lanes)
         self.temporaries: list[Area] = []
         self.trip: list[Call] | None = None
+        """The calls of the last phase, if in it each thread takes a tile through all of them."""
+        self.uses: dict[Area, list[tuple[int, int]]] = defaultdict(list)
+        """When each area is used: the phase, and the calls in its trip so far (0 outside a trip)."""
         # With tiles enough for all, each thread takes a tile through many layers while it is in its cache.
         # Otherwise the threads share each layer of each tile.
         self.parts = 1 if tiles % THREADS == 0 or tiles >= 3 * THREADS else THREADS
@@ -144,6 +147,11 @@ class Program:
             self.phases.append([(trip, tile) for tile in range(self.tiles)])
         else:
             self.trip += calls
+        self.note_uses(calls)
+
+    def note_uses(self, calls: Sequence[Call]) -> None:
+        for buffer in (a for call in calls for a in call.arguments if isinstance(a, Buffer)):
+            self.uses[buffer.area].append((len(self.phases), len(self.trip or ())))
 
     def once(self, *calls: Call) -> None:
         """Make these independent calls once, after all that came before."""
@@ -161,6 +169,7 @@ class Program:
     def in_parallel(self, sequences: Sequence[Sequence[Call]]) -> None:
         self.trip = None
         self.phases.append([(calls, 0) for calls in sequences])
+        self.note_uses([call for calls in sequences for call in calls])
 
     def finish(self) -> Self:
         self.place_temporaries()
@@ -184,17 +193,23 @@ class Program:
         return self
 
     def place_temporaries(self) -> None:
-        """What lives only during one tile's trip needs a copy for each thread, not for each tile."""
-        users: dict[Area, set[int]] = {area: set() for area in self.temporaries}
-        for number, phase in enumerate(self.phases):
-            for calls in {id(calls): calls for calls, _ in phase}.values():
-                for buffer in (a for call in calls for a in call.arguments if isinstance(a, Buffer)):
-                    users.get(buffer.area, set()).add(number)
-        for area, phases in users.items():
-            private = self.parts == 1 and len(phases) == 1
+        """What lives only during one trip needs a copy for each thread, not for each tile.
+
+        A temporary takes the place of one that is no longer used, which is likely to be in the cache.
+        """
+        placed: dict[tuple[int, bool], list[Area]] = defaultdict(list)
+        for area in sorted(filter(self.uses.get, self.temporaries), key=lambda area: self.uses[area][0]):
+            first, last = self.uses[area][0], self.uses[area][-1]
+            private = first[1] > 0 and first[0] == last[0]
             if private:
                 area.worker_stride, area.tile_stride = area.tile_stride, 0
-            self.scratch.place(area, THREADS if private else self.tiles)
+            alike = placed[area.size, private]
+            if dead := [other for other in alike if self.uses[other][-1] < first]:
+                area.start = dead[-1].start
+                alike.remove(dead[-1])
+            else:
+                self.scratch.place(area, THREADS if private else self.tiles)
+            alike.append(area)
 
     def pin(self, table: Any) -> int:
         self.tables.append(np.ascontiguousarray(table, np.int64))

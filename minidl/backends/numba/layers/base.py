@@ -1,6 +1,7 @@
 """What a twin is: one layer at one place in a network, which adds its kernel calls to a pass.
 
-A tile of images is stored as (C, H, W, lanes), and a tile of features as (features, lanes).
+A tile of images is stored as (C, H, W, lanes), and a tile of features as (features, lanes). dx is the
+gradient of the loss in x, and Rx is the derivative of x as the weights move along a direction v.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ Sample = tuple[Buffer, Array]
 
 class Twin:
     weights = 0
+    curved = False
+    """Whether it has second derivatives. If so, its `hvp` can recall "dy" and "Rx"."""
     outer = False
     """Whether its block of the Jacobian is kept as the two factors dy and x. If so, it must keep "x"."""
 
@@ -54,8 +57,8 @@ class Twin:
         """The forward pass of one sample (see `single`), or None to send it through the tiles."""
         return None
 
-    def tangent(self, p: Pass, dx: Any, /) -> Buffer:
-        """dy, from dx and the weights' tangent in slot DW. With weights, dx may be None, meaning zero."""
+    def tangent(self, p: Pass, Rx: Any, /) -> Buffer:
+        """Ry, from Rx and the direction in slot V. With weights, Rx may be None, meaning zero."""
         raise NotImplementedError
 
     def input_grad(self, p: Pass, dy: Buffer, /) -> Buffer:
@@ -69,14 +72,26 @@ class Twin:
         """A tile of each sample's own gradient."""
         raise NotImplementedError
 
+    def hvp(self, p: Pass, Rdy: Buffer) -> Buffer | None:
+        """Write its part of Hv to slot DW, and return Rdx. The default suits layers with no curvature."""
+        if self.weights:
+            self.weight_grad(p, Rdy)
+        return self.input_grad(p, Rdy) if self.needs_dx(p) else None
+
+    def needs_dx(self, p: Pass) -> bool:
+        """Whether any weights come before it. If none do, Rx is zero too."""
+        return self.start > 0 or not p.first
+
     def backward(self, p: Pass, dy: Buffer) -> Buffer | None:
-        """Write what the pass asks for, and return dx, or None if no weights need it."""
+        """Write what the pass asks for, and return dx if it is needed."""
+        if self.curved and self.needs_dx(p):
+            p.keep(self, dy=dy)
         if self.weights and p.kind == "gradient":
             self.weight_grad(p, dy)
         elif self.weights and p.kind == "jacobian":
             factor, columns = dy if self.outer else self.sample_grads(p, dy), p.columns[self]
             p.unpack(factor, DW, columns.stop - columns.start, p.width, columns.start)
-        return None if p.first and self.start == 0 else self.input_grad(p, dy)
+        return self.input_grad(p, dy) if self.needs_dx(p) else None
 
 
 def has_twin(layer: Layer) -> bool:
@@ -93,21 +108,3 @@ def make_twins(layers: Sequence[Layer], shape: Shape, start: int, L: int) -> lis
         elif not (twins and twins[-1].absorbs(twin)):
             twins.append(twin)
     return twins
-
-
-def forward(p: Pass, twins: Sequence[Twin], x: Buffer) -> Buffer:
-    for twin in twins:
-        x = twin.forward(p, x)
-    return x
-
-
-def tangent(p: Pass, twins: Sequence[Twin], d: Any) -> Any:
-    for twin in twins:
-        d = twin.tangent(p, d) if d or twin.weights else None
-    return d
-
-
-def backward(p: Pass, twins: Sequence[Twin], d: Any) -> Any:
-    for twin in reversed(twins):
-        d = d and twin.backward(p, d)
-    return d

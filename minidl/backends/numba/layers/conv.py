@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backends.numba.elementwise import apply, zero
 from minidl.backends.numba.layers.base import Sample
 from minidl.backends.numba.layers.linear import LinearTwin
 from minidl.backends.numba.layers.windows import gather, scatter, window_call, window_tables
@@ -32,12 +31,6 @@ class ConvTwin(LinearTwin, of=Conv2d):
         self.units, self.fan_in = self.out_shape[0], len(self.taps)
         self.weights = self.units * (self.fan_in + 1)
 
-    def zeros(self, p: Pass) -> Buffer:
-        size = math.prod(self.padded_shape) * self.L
-        padded = p.temporary(size)
-        p.each_tile(apply(zero, size, padded))
-        return padded
-
     def copy_inside(self, p: Pass, kernel: Any, plain: Buffer, padded: Buffer, **options: Any) -> None:
         corner = self.layer.padding * (self.padded_shape[2] + 1) * self.L
         tables = window_tables(self.shape, self.padded_shape, 1, 1, self.L)
@@ -46,7 +39,7 @@ class ConvTwin(LinearTwin, of=Conv2d):
     def padded(self, p: Pass, x: Buffer) -> Buffer:
         if not self.layer.padding:
             return x
-        padded = self.zeros(p)
+        padded = p.zeros(math.prod(self.padded_shape) * self.L)
         self.copy_inside(p, scatter, x, padded, add=False)
         return padded
 
@@ -60,24 +53,28 @@ class ConvTwin(LinearTwin, of=Conv2d):
             multiply("broadcast", y, W, self.padded(p, x), i=i, j=self.pixels, k=k, bias=bias, add=add)
         )
 
-    def input_grad(self, p: Pass, dy: Buffer) -> Buffer:
-        padded, W = self.zeros(p), self.own(WEIGHTS)
+    def transposed(self, p: Pass, terms: list[tuple[int, Buffer]]) -> Buffer:
+        padded = p.zeros(math.prod(self.padded_shape) * self.L)
         # Windows overlap, so threads may share this work only by whole channels.
         by_channel = pairs(self.taps, np.arange(self.fan_in)).reshape(self.shape[0], -1, 2)
         groups = [group.reshape(-1, 2) for group in np.array_split(by_channel, min(p.parts, len(by_channel)))]
         j, k = self.pixels[:, ::-1], pairs(offsets((self.units, self.fan_in)), self.planes)
-        p.each_tile(
-            *(multiply("broadcast", padded, W, dy, i=i, j=j, k=k, add=True) for i in groups), divisible=False
-        )
+        for slot, dy in terms:
+            calls = (
+                multiply("broadcast", padded, self.own(slot), dy, i=i, j=j, k=k, add=True) for i in groups
+            )
+            p.each_tile(*calls, divisible=False)
         if not self.layer.padding:
             return padded
         dx = p.temporary(self.inputs * self.L)
         self.copy_inside(p, gather, dx, padded)
         return dx
 
-    def weight_grad(self, p: Pass, dy: Buffer) -> None:
-        x, out = self.padded(p, p.recall(self, "x")), p.partial_sums(self.own(DW), self.weights)
-        p.each_tile(*self.gradients("dot", out, x, dy, self.plane, self.taps, self.pixels))
+    def outer_sum(self, p: Pass, terms: list[tuple[Buffer, Buffer]]) -> None:
+        out = p.partial_sums(self.own(DW), self.weights)
+        for n, (x, dy) in enumerate(terms):
+            x = self.padded(p, x)
+            p.each_tile(*self.gradients("dot", out, x, dy, self.plane, self.taps, self.pixels, add=n > 0))
 
     def sample_grads(self, p: Pass, dy: Buffer) -> Buffer:
         x, grads = self.padded(p, p.recall(self, "x")), p.temporary(self.weights * self.L)

@@ -1,5 +1,6 @@
 """The dense layer on tiles."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -47,40 +48,37 @@ class DenseTwin(LinearTwin, of=Dense):
         W, bias = self.own(slot), None if add else self.bias(slot)
         p.once(self.times(p, W, y, x, (self.units, self.fan_in), (self.fan_in, 1), bias=bias, add=add))
 
-    def input_grad(self, p: Pass, dy: Buffer) -> Buffer:
+    def transposed(self, p: Pass, terms: list[tuple[int, Buffer]]) -> Buffer:
         dx = p.temporary(self.inputs * self.L)
         # This goes down the columns of W. In a large W, only a few rows at a time can be fetched ahead.
-        band, calls = BAND if self.weights > LARGE and p.tiles < 32 else self.units, []
-        for row in range(0, self.units, band):
-            W, k = self.own(WEIGHTS) + row * self.fan_in, (min(band, self.units - row), self.fan_in)
-            calls.append(self.times(p, W, dx, dy + row * self.L, (self.fan_in, 1), k, add=row > 0))
+        band = BAND if self.weights > LARGE and p.tiles < 32 else self.units
+        calls: list[Call] = []
+        for (slot, dy), row in product(terms, range(0, self.units, band)):
+            W, k = self.own(slot) + row * self.fan_in, (min(band, self.units - row), self.fan_in)
+            calls.append(self.times(p, W, dx, dy + row * self.L, (self.fan_in, 1), k, add=bool(calls)))
         p.in_turn(calls)
         return dx
 
-    def weight_grad(self, p: Pass, dy: Buffer) -> None:
-        L, out, x = self.L, self.own(DW), p.recall(self, "x")
-        tiles = pairs(offsets((p.tiles, dy.stride)), offsets((p.tiles, x.stride)))
-        dW, db = self.gradients("dot", out, x, dy, L, offsets((self.fan_in, L)), tiles)
-        if p.tiles < 16 and self.fan_in >= L:
-            # Too few tiles to pay for adding up the lanes: put the features in the lanes instead.
-            vectors = -(-self.fan_in // L)
-            row = (vectors | 1) * L
-            rows = p.temporary(L * row)
-            p.each_tile(Call(moves.unpack, (spans(self.fan_in, 256), x, rows, row, p.N), {}, 8 * self.fan_in))
-            dW = multiply(
-                "broadcast",
-                out,
-                dy,
-                rows,
-                i=pairs(offsets((self.units, self.fan_in)), offsets((self.units, L))),
-                j=pairs(offsets((vectors, L)), offsets((vectors, L))),
-                k=pairs(offsets((p.tiles, dy.stride), (L, 1)), offsets((p.tiles, rows.stride), (L, row)))[
-                    : p.N
-                ],
-                ragged=self.fan_in % L,
-                by_rows=True,
-            )
-        p.once(dW, db)
+    def outer_sum(self, p: Pass, terms: list[tuple[Buffer, Buffer]]) -> None:
+        L, out = self.L, self.own(DW)
+        for n, (x, dy) in enumerate(terms):
+            tiles = pairs(offsets((p.tiles, dy.stride)), offsets((p.tiles, x.stride)))
+            dW, *db = self.gradients("dot", out, x, dy, L, offsets((self.fan_in, L)), tiles, add=n > 0)
+            p.once(self.by_features(p, x, dy, add=n > 0) if p.tiles < 16 and self.fan_in >= L else dW, *db)
+
+    def by_features(self, p: Pass, x: Buffer, dy: Buffer, add: bool) -> Call:
+        """dW with the features in the lanes, for when there are too few tiles to pay for adding up lanes."""
+        L, vectors = self.L, -(-self.fan_in // self.L)
+        row = (vectors | 1) * L
+        rows = p.temporary(L * row)
+        p.each_tile(Call(moves.unpack, (spans(self.fan_in, 256), x, rows, row, p.N), {}, 8 * self.fan_in))
+        i = pairs(offsets((self.units, self.fan_in)), offsets((self.units, L)))
+        j = pairs(offsets((vectors, L)), offsets((vectors, L)))
+        k = pairs(offsets((p.tiles, dy.stride), (L, 1)), offsets((p.tiles, rows.stride), (L, row)))[: p.N]
+        ragged = self.fan_in % L
+        return multiply(
+            "broadcast", self.own(DW), dy, rows, i=i, j=j, k=k, add=add, ragged=ragged, by_rows=True
+        )
 
     def single(self, p: Program, x: Buffer, where: Array) -> Sample:
         """The features fill the lanes, except for the last few."""

@@ -1,4 +1,4 @@
-"""Activations on tiles. Each has its function and its slope, written in array notation."""
+"""Activations on tiles. Each has its function and two derivatives, written in array notation."""
 
 from typing import Any
 
@@ -12,64 +12,72 @@ from minidl.interfaces import Array
 from minidl.layers import Flatten, ReLU, Sigmoid, Tanh
 
 
+def evaluate(y: Any, x: Any, f: Any) -> None:
+    y[...] = f(x)
+
+
+def chain_rule(dx: Any, dy: Any, y: Any, slope: Any) -> None:
+    dx[...] = slope(y) * dy
+
+
+def second_order(Rdx: Any, Rdy: Any, y: Any, Rx: Any, dy: Any, slope: Any, curvature: Any) -> None:
+    Rdx[...] = slope(y) * Rdy + curvature(y) * Rx * dy
+
+
 class ActivationTwin(Twin):
     function: Any
-    """Takes (y, x), and writes y."""
     slope: Any
-    """Takes (dx, dy, y), and writes dx = y′·dy."""
+    curvature: Any
+    """The last two give y′ and y″ from what the forward pass has kept."""
+    curved = True
     cost = 4
-    """The function's work, beside that of a copy."""
+    """The function's work, as a multiple of a copy's."""
 
     def forward(self, p: Pass, x: Buffer) -> Buffer:
         y = p.overwrite(x)
-        p.each_tile(apply(self.function, self.inputs * self.L, y, x, cost=self.cost))
-        p.keep(self, y=y)
+        p.each_tile(apply(evaluate, self.inputs * self.L, y, x, cost=self.cost, f=self.function))
+        p.keep(self, kept=y)
         return y
 
     def input_grad(self, p: Pass, dy: Buffer) -> Buffer:
         dx = p.overwrite(dy)
-        p.each_tile(apply(self.slope, self.inputs * self.L, dx, dy, p.recall(self, "y")))
+        p.each_tile(apply(chain_rule, self.inputs * self.L, dx, dy, p.recall(self, "kept"), slope=self.slope))
         return dx
 
     tangent = input_grad
 
+    def hvp(self, p: Pass, Rdy: Buffer) -> Buffer | None:
+        if not (self.curved and self.needs_dx(p)):
+            return super().hvp(p, Rdy)
+        Rdx = p.overwrite(Rdy)
+        buffers = Rdx, Rdy, *(p.recall(self, name) for name in ("kept", "Rx", "dy"))
+        p.each_tile(
+            apply(second_order, self.inputs * self.L, *buffers, slope=self.slope, curvature=self.curvature)
+        )
+        return Rdx
+
     def single(self, p: Program, x: Buffer, where: Array) -> Sample:
         size = int(where.flat[-1]) + 1
-        p.once(apply(self.function, size, y := p.shared(size), x, cost=self.cost))
+        p.once(apply(evaluate, size, y := p.shared(size), x, cost=self.cost, f=self.function))
         return y, where
 
 
 class ReLUTwin(ActivationTwin, of=ReLU):
-    cost = 1
-
-    @staticmethod
-    def function(y: Any, x: Any) -> None:
-        y[...] = np.maximum(x, 0)
-
-    @staticmethod
-    def slope(dx: Any, dy: Any, y: Any) -> None:
-        dx[...] = y.code.where(y > 0, dy, 0)
+    function = staticmethod(lambda x: np.maximum(x, 0))
+    slope = staticmethod(lambda y: y.code.where(y > 0, 1, 0))
+    curved, cost = False, 1
 
 
 class TanhTwin(ActivationTwin, of=Tanh):
-    @staticmethod
-    def function(y: Any, x: Any) -> None:
-        e = expm1(2 * x)
-        y[...] = e / (e + 2)
-
-    @staticmethod
-    def slope(dx: Any, dy: Any, y: Any) -> None:
-        dx[...] = dy * (1 - y * y)
+    function = staticmethod(lambda x: (e := expm1(2 * x)) / (e + 2))
+    slope = staticmethod(lambda y: 1 - y * y)
+    curvature = staticmethod(lambda y: -2 * y * (1 - y * y))
 
 
 class SigmoidTwin(ActivationTwin, of=Sigmoid):
-    @staticmethod
-    def function(y: Any, x: Any) -> None:
-        y[...] = 1 / (2 + expm1(-x))
-
-    @staticmethod
-    def slope(dx: Any, dy: Any, y: Any) -> None:
-        dx[...] = dy * (y * (1 - y))
+    function = staticmethod(lambda x: 1 / (2 + expm1(-x)))
+    slope = staticmethod(lambda y: y * (1 - y))
+    curvature = staticmethod(lambda y: y * (1 - y) * (1 - 2 * y))
 
 
 class FlattenTwin(Twin, of=Flatten):

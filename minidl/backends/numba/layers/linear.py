@@ -5,18 +5,27 @@ from typing import Any
 import numpy as np
 
 from minidl.backends.numba.layers.base import Twin
-from minidl.backends.numba.passes import DW, ONES, WEIGHTS, Pass
+from minidl.backends.numba.passes import ONES, WEIGHTS, Pass, V
 from minidl.backends.numba.products import multiply
 from minidl.backends.numba.program import Buffer, Call, argument, offsets, pairs
 from minidl.interfaces import Array
 
 
 class LinearTwin(Twin):
+    curved = True
     units: int
     fan_in: int
 
     def affine(self, p: Pass, slot: int, x: Buffer, y: Buffer, add: bool) -> None:
         """y = Wx + b or, with `add`, y += Wx; for the weights in that slot."""
+        raise NotImplementedError
+
+    def transposed(self, p: Pass, terms: list[tuple[int, Buffer]]) -> Buffer:
+        """The sum of Wᵀdy over the terms (slot of W, dy)."""
+        raise NotImplementedError
+
+    def outer_sum(self, p: Pass, terms: list[tuple[Buffer, Buffer]]) -> None:
+        """Write dW, the sum of dy xᵀ over the terms (x, dy), and db from the first term alone."""
         raise NotImplementedError
 
     def bias(self, slot: int) -> Buffer:
@@ -28,24 +37,46 @@ class LinearTwin(Twin):
         self.affine(p, WEIGHTS, x, y, add=False)
         return y
 
-    def tangent(self, p: Pass, dx: Any) -> Buffer:
-        dy = p.temporary(self.outputs * self.L)
-        self.affine(p, DW, p.recall(self, "x"), dy, add=False)
-        if dx:
-            self.affine(p, WEIGHTS, dx, dy, add=True)
-        return dy
+    def tangent(self, p: Pass, Rx: Any) -> Buffer:
+        Ry = p.temporary(self.outputs * self.L)
+        self.affine(p, V, p.recall(self, "x"), Ry, add=False)
+        if Rx:
+            self.affine(p, WEIGHTS, Rx, Ry, add=True)
+        return Ry
+
+    def input_grad(self, p: Pass, dy: Buffer) -> Buffer:
+        return self.transposed(p, [(WEIGHTS, dy)])
+
+    def weight_grad(self, p: Pass, dy: Buffer) -> None:
+        self.outer_sum(p, [(p.recall(self, "x"), dy)])
+
+    def hvp(self, p: Pass, Rdy: Buffer) -> Buffer | None:
+        """RdW = Rdy xᵀ + dy Rxᵀ, and Rdx = WᵀRdy + Vᵀdy."""
+        if not self.needs_dx(p):
+            return super().hvp(p, Rdy)
+        dy = p.recall(self, "dy")
+        self.outer_sum(p, [(p.recall(self, "x"), Rdy), (p.recall(self, "Rx"), dy)])
+        return self.transposed(p, [(WEIGHTS, Rdy), (V, dy)])
 
     def gradients(
-        self, kind: str, out: Buffer, x: Buffer, dy: Buffer, unit: int, inputs: Array, k: Array
+        self,
+        kind: str,
+        out: Buffer,
+        x: Buffer,
+        dy: Buffer,
+        unit: int,
+        inputs: Array,
+        k: Array,
+        add: bool = False,
     ) -> list[Call]:
-        """dW = dy xᵀ and db = dy·1, summed over k. One unit's dy is `unit` reals after the last one's."""
+        """dW = dy xᵀ and db = dy·1, summed over k; or, with `add`, only dW += dy xᵀ.
+
+        One unit's dy is `unit` reals after the last one's, and `inputs` has the offset of each input in x.
+        """
         width, rows = self.L if kind == "lanes" else 1, offsets((self.units, unit))
-        i, j = (
-            pairs(offsets((self.units, self.fan_in * width)), rows),
-            pairs(offsets((self.fan_in, width)), inputs),
-        )
+        i = pairs(offsets((self.units, self.fan_in * width)), rows)
+        j = pairs(offsets((self.fan_in, width)), inputs)
+        dW = multiply(kind, out, dy, x, i=i, j=j, k=k, add=add, by_rows=True)
         db, bias_i = out + self.units * self.fan_in * width, pairs(offsets((self.units, width)), rows)
-        return [
-            multiply(kind, out, dy, x, i=i, j=j, k=k, by_rows=True),
-            multiply(kind, db, dy, argument(ONES), i=bias_i, j=np.zeros((1, 2), int), k=k * (1, 0)),
-        ]
+        j = np.zeros((1, 2), int)
+        return [dW] if add else [dW, multiply(kind, db, dy, argument(ONES), i=bias_i, j=j, k=k * (1, 0))]
