@@ -37,6 +37,8 @@ class Comparison:
     error: float
     """|claimed − measured|, relative to the larger of them; it is scaled down where rounding explains it."""
     verdict: Verdict
+    precision: float
+    """The smallest relative error that this comparison could have found."""
 
 
 def typical_size(x: Array) -> float:
@@ -129,8 +131,9 @@ class ArrayCheck:
         is_off = gap > 3 * slope.uncertainty + one_term
         suspect = self._bisect(entries, slope) if several and is_off else None
         unit = 1.0 if several else float(self.direction[entries[0]])
-        result = Comparison(entries, claimed / unit, slope.value / unit, margin / abs(unit), error, verdict)
-        return result, suspect
+        precision = margin / length if length and verdict != "kink" else math.inf
+        values = claimed / unit, slope.value / unit, margin / abs(unit)
+        return Comparison(entries, *values, error, verdict, precision), suspect
 
     def _rounding_of_claim(self, entries: Array) -> float:
         """The gradient is rounded too: a small entry is often a difference of much larger terms."""

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from minidl.backends import Backend, get_backend
-from minidl.checks.calls import Arrays, CheckFailure, Function, require_shape, to_host
+from minidl.backends import get_backend
+from minidl.checks.arguments import Arguments
+from minidl.checks.calls import Arrays, CheckFailure, Function, reporting, require_shape, to_host
 from minidl.checks.report import CheckReport
-from minidl.checks.verify import TOLERANCE, as_float64, verify
+from minidl.checks.verify import TOLERANCE, verify
 from minidl.interfaces import Array
 
 
@@ -28,29 +27,36 @@ def check_gradient(
 ) -> CheckReport:
     """Is `grad(x)` the gradient of the number `fun(x)`?
 
-    `x` is an array of any shape, or a dict of arrays; `grad` returns the same kind of thing. Both functions
-    get float64 arrays of `backend`. An entry is wrong if its relative error exceeds `tolerance` and cannot be
-    explained by the error of the finite differences.
+    `x` is an array of any shape, or holds arrays in dicts, lists and objects; `grad` returns the same kind
+    of thing. Both functions get float64 arrays of `backend`. An entry is wrong if its relative error exceeds
+    `tolerance` and cannot be explained by the error of the finite differences.
     """
     device = get_backend(backend)
-    is_dict = isinstance(x, Mapping)
+    arguments = Arguments(device, x)
+    is_array = [each.path for each in arguments.inputs] == [()]
+    if is_array:
+        arguments = Arguments(device, to_host(device, x))
+    for each in arguments.inputs:
+        each.required = each.kind in "fc"
 
     def forward(arrays: Arrays) -> tuple[Array, Any]:
-        argument = arrays if is_dict else arrays["x"]
+        argument = arguments.filled_with(arrays, keep_types=False)
         value = to_host(device, fun(argument))
         if value.size != 1:
             raise CheckFailure(f"fun returned shape {value.shape}, not one number: see check_jacobian")
         return value.reshape(()), argument
 
     def backward(_: Array, argument: Any) -> Arrays:
-        gradient = grad(argument)
-        if is_dict and not isinstance(gradient, Mapping):
-            raise CheckFailure("grad should return a dict, since x is one")
-        return dict(gradient) if is_dict else {"x": gradient}
+        return {"x": grad(argument)} if is_array else arguments.by_name(grad(argument), "grad")
 
-    point = {name: to_host(device, each) for name, each in (x if is_dict else {"x": x}).items()}
     function = Function(forward, backward, device, ("fun", "grad"))
-    return verify(_name(grad, "grad"), function, point, seed, tolerance, dout=np.ones(()))
+    with reporting(_name(grad, "grad")) as report:
+        point = {each.name: each.array for each in arguments.inputs if is_array or each.required}
+        if not is_array:
+            lists = {each.name: each.array for each in arguments.inputs if np.ndim(each.array)}
+            point = arguments.variables(function, function.returned_gradients(lists | point), report)
+        verify(report, function, point, seed, tolerance, dout=np.ones(()))
+    return report
 
 
 def check_jacobian(
@@ -62,11 +68,11 @@ def check_jacobian(
     seed: int = 0,
     tolerance: float = TOLERANCE,
 ) -> CheckReport:
-    """Is `jac(x)`, of shape `fun(x).shape + x.shape`, the Jacobian of `fun`?
-
-    What is compared is a random mixture of its rows, so a fault is named by its column: an entry of x.
-    """
+    """Is `jac(x)`, of shape `fun(x).shape + x.shape`, the Jacobian of `fun`?"""
     device = get_backend(backend)
+
+    def forward(arrays: Arrays) -> tuple[Array, Array]:
+        return to_host(device, fun(arrays["x"])), arrays["x"]
 
     def backward(dout: Array, x: Array) -> Arrays:
         jacobian, weights = to_host(device, jac(x)), device.to_host(dout)
@@ -74,66 +80,66 @@ def check_jacobian(
         mixture = np.tensordot(weights, jacobian, weights.ndim)
         return {"x": mixture.astype(np.result_type(jacobian, np.float32))}  # only as precise as the Jacobian
 
-    function = Function(
-        lambda arrays: (fun(arrays["x"]), arrays["x"]), backward, device, names=("fun", "jac")
-    )
-    return verify(_name(jac, "jac"), function, {"x": to_host(device, x)}, seed, tolerance)
+    function = Function(forward, backward, device, ("fun", "jac"))
+    with reporting(_name(jac, "jac")) as report:
+        verify(report, function, {"x": to_host(device, x)}, seed, tolerance)
+    return report
 
 
 def check_backward(
     forward: Callable[..., Any],
-    backward: Callable[[Any, Any], Any],
+    backward: Callable[..., Any],
+    /,
     *args: Any,
     backend: str = "numpy",
     seed: int = 0,
     tolerance: float = TOLERANCE,
+    **kwargs: Any,
 ) -> CheckReport:
     """With `out, cache = forward(*args)`, does `backward(dout, cache)` give the gradients of ⟨dout, out⟩?
 
-    It must return one gradient for each floating-point array among `args`, in their order; a None among them
-    is skipped. Other arguments (labels, sizes, a dict of settings) are constants, copied for each call.
-    If it returns a result for every argument, those for plain floats are checked too.
+    There may be several outputs, as in `h, c, cache = forward(...)` with `backward(dh, dc, cache)`.
+    Every gradient that backward returns is checked. It must return one, or None, for each floating-point
+    array in `args`, however nested. Keyword arguments go to forward too, and need no gradient.
     """
     device = get_backend(backend)
-    arguments = dict(zip(_parameter_names(forward, len(args)), args))
-    arrays = {name: to_host(device, a) for name, a in arguments.items() if _is_array(device, a)}
-    point = {name: a for name, a in arrays.items() if a.dtype.kind in "fc"}
-    if not point:
-        raise TypeError("check_backward needs a floating-point array among the arguments of forward")
+    order = [p.name for p in _positional(forward)]
+    names = order[: len(args)] + [f"args[{i}]" for i in range(len(order), len(args))]
+    keywords = sorted(kwargs, key=[*inspect.signature(forward).parameters, *kwargs].index)
+    arguments = Arguments(device, dict(zip(names, args)) | {name: kwargs[name] for name in keywords})
+    takes = _required_count(backward)
 
-    def run_forward(given: Arrays) -> tuple[Array, Any]:
-        result = forward(*(given[name] if name in given else _fresh(a) for name, a in arguments.items()))
-        if not (isinstance(result, tuple) and len(result) == 2):
+    def run_forward(arrays: Arrays) -> tuple[Any, Any]:
+        values = arguments.filled_with(arrays, keep_types=True)
+        result = forward(*(values[name] for name in names), **{name: values[name] for name in keywords})
+        if not isinstance(result, tuple) or len(result) < 2:
             raise CheckFailure("forward should return a pair: out, cache")
-        return result
+        *outputs, cache = result
+        if takes > 2 and len(outputs) == 1 and isinstance(outputs[0], tuple | list):
+            outputs = list(outputs[0])  # (h, c), cache = forward(...) with backward(dh, dc, cache)
+        used = takes - 1 if takes > 1 else len(outputs)
+        for i in range(used, len(outputs)):
+            report.skipped[f"output {i}"] = "backward takes no gradient for it"
+        return dict(enumerate(outputs[:used])), cache
 
-    def run_backward(dout: Array, cache: Any) -> Arrays:
-        return _by_name(backward(dout, cache), list(arguments), list(point))
+    def run_backward(douts: dict[int, Any], cache: Any) -> Arrays:
+        return arguments.by_name(backward(*douts.values(), cache), "backward")
 
-    constants = {name: a for name, a in arrays.items() if name not in point}
-    function = Function(run_forward, run_backward, device, constants=constants)
-    if numbers := {name: np.array(a) for name, a in arguments.items() if isinstance(a, float | np.floating)}:
-        with contextlib.suppress(CheckFailure):  # the check proper will meet it again
-            trial = {name: as_float64(name, a) for name, a in point.items()}
-            returned = function.returned_gradients(trial, np.ones(function.output(trial).shape))
-            point |= {name: a for name, a in numbers.items() if name in returned}
-    return verify(_name(backward, "backward"), function, point, seed, tolerance)
-
-
-def _by_name(result: Any, arguments: list[str], variables: list[str]) -> Arrays:
-    """Match what backward returned to all the arguments or, failing that, to those that vary."""
-    if isinstance(result, Mapping):
-        raise CheckFailure("backward should return an array or a tuple of arrays, not a dict")
-    results = list(result) if isinstance(result, tuple | list) else [result]
-    if len(results) == len(arguments):
-        return {name: each for name, each in zip(arguments, results) if each is not None}
-    gradients = [each for each in results if each is not None]
-    if len(gradients) != len(variables):
-        raise CheckFailure(
-            f"backward should return a gradient for each of {', '.join(variables)}, and returned "
-            f"{len(gradients)}. If one of these is a constant, bind it with a lambda"
-        )
-    return dict(zip(variables, gradients))
+    function = Function(run_forward, run_backward, device)
+    with reporting(_name(backward, "backward")) as report:
+        arguments.find_required(function, set(kwargs))
+        arrays = {x.name: x.array for x in arguments.inputs if arguments.is_array(x.value)}
+        floats = {name: a.astype(float) for name, a in arrays.items() if a.dtype.kind == "f"}
+        point = arguments.variables(function, function.returned_gradients(floats), report)
+        function.constants = {
+            x.name: x.array
+            for x in arguments.inputs
+            if x.name in arrays.keys() - point.keys()
+            and len(x.path) == 1
+            and (x.is_weight or x.kind in "iub")
+        }
+        verify(report, function, point, seed, tolerance)
+    return report
 
 
 def _name(function: object, default: str) -> str:
@@ -141,18 +147,10 @@ def _name(function: object, default: str) -> str:
     return name if name.isidentifier() else default
 
 
-def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
+def _positional(function: Callable[..., Any]) -> list[inspect.Parameter]:
     parameters = inspect.signature(function).parameters.values()
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return names[:count] + [f"args[{i}]" for i in range(len(names), count)]
+    return [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _is_array(backend: Backend, a: object) -> bool:
-    return isinstance(a, np.ndarray | backend.xp.ndarray)
-
-
-def _fresh(argument: Any) -> Any:
-    """A copy, so that running means and random generators start every call alike."""
-    with contextlib.suppress(TypeError):  # a module, such as numpy, cannot be copied
-        return copy.deepcopy(argument)
-    return argument
+def _required_count(function: Callable[..., Any]) -> int:
+    return sum(p.default is p.empty for p in _positional(function))

@@ -7,17 +7,19 @@ Sᵀr = ∇ℓ                               a loss's residuals give its gradien
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from minidl.backends import Backend
+from minidl.checks.calls import CheckFailure
 from minidl.checks.comparison import norm
 from minidl.checks.report import CheckReport
 from minidl.curvature.jacobian import Jacobian
 from minidl.interfaces import Array
 from minidl.layers import Layer
+from minidl.losses import Loss
 from minidl.objective import Objective
 from minidl.stages import Stage
 
@@ -27,14 +29,22 @@ FEW_SAMPLES = 3
 
 class Identity(NamedTuple):
     name: str
-    error: float
-    fault: str
-    """What it means if the identity fails."""
+    error: float | None
+    """None if the identity was skipped."""
+    meaning: str
+    """What a large error means, or why the identity was skipped."""
 
-    def record(self, report: CheckReport, tolerance: float) -> None:
-        report.errors[self.name] = self.error
-        if not self.error <= tolerance:
-            report.faults.append(f"{self.fault} (relative error {self.error:.1e})")
+
+def record(report: CheckReport, identities: Iterable[Identity], tolerance: float) -> None:
+    for name, error, meaning in identities:
+        if error is None:
+            report.skipped[name] = meaning
+            continue
+        while name in report.errors:  # a weight has this name
+            name += " identity"
+        report.errors[name] = np.inf if np.isnan(error) else error
+        if not error <= tolerance:
+            report.faults.append(f"{meaning} (relative error {error:.1e})")
 
 
 def layer_identities(
@@ -45,15 +55,33 @@ def layer_identities(
         return stage.backward(w, stage.forward(w, x)[1], dy, dw, first=False), dw
 
     y, cache = stage.forward(w, x)
-    error = _distance(backend, stage.infer(w, x[-1:]), y[-1:])
-    yield Identity("samples", error, "it mixes samples (like batch norm): each must be treated on its own")
-    if error > 1e-6:
-        return
+    if len(x) == 1:
+        yield Identity("samples", None, "sums over the batch cannot be checked on one sample")
+    else:
+        alone = backend.xp.concatenate([stage.infer(w, x[:1]), stage.infer(w, x[-1:])])
+        error = _distance(backend, alone, backend.xp.concatenate([y[:1], y[-1:]]))
+        yield Identity(
+            "samples", error, "it mixes samples (like batch norm): each must be treated on its own"
+        )
+        if error > 1e-6:
+            yield Identity("jvp and per-sample gradients", None, "they need samples that stay apart")
+            return
 
     u, v_x, v_w = (backend.asarray(rng.standard_normal(a.shape)) for a in (y, x, w))
-    if _has_own_jvp(layer):
-        dx, dw = gradients(x, u)
+    dx, dw = gradients(x, u)
+    if _overrides(layer, "jvp"):
         yield _adjoint(backend, u * stage.jvp(w, cache, v_w, v_x), dx * v_x, dw * v_w)
+    else:
+        yield Identity("jvp", None, "the layer has none of its own")
+    if _overrides(layer, "input_grad"):
+        error = _distance(backend, stage.jacobian(w, cache, [u], first=False)[0][0], dx)
+        yield Identity("input_grad", error, "input_grad disagrees with backward")
+    if w.size and _overrides(layer, "weight_grads"):
+        only_dw = backend.xp.empty_like(w)
+        stage.backward(w, cache, u, only_dw, first=True)
+        yield Identity(
+            "weight_grads", _distance(backend, only_dw, dw), "weight_grads disagrees with backward"
+        )
     if w.size:
         x, u = x[:FEW_SAMPLES], u[:FEW_SAMPLES]
         _, blocks = stage.jacobian(w, stage.forward(w, x)[1], [u], first=True)
@@ -64,21 +92,31 @@ def layer_identities(
 def model_identities(objective: Objective, rng: np.random.Generator) -> Iterator[Identity]:
     objective = objective.batch(slice(FEW_SAMPLES))
     model, backend, x = objective.model, objective.backend, objective.x
-    if all(map(_has_own_jvp, model.layers)):
-        u, v = (backend.asarray(rng.standard_normal(a.shape)) for a in (model(x), model.params))
+    u, v = (backend.asarray(rng.standard_normal(a.shape)) for a in (model(x), model.params))
+    if all(_overrides(layer, "jvp") for layer in model.layers):
         yield _adjoint(backend, u * model.jvp(x, v), model.vjp(x, u) * v)
+    else:
+        yield Identity("jvp", None, "a layer has none of its own")
     alone = [objective.batch(slice(n, n + 1)).value_and_grad(model.params)[1] for n in range(len(x))]
     yield _per_sample(backend, objective.per_sample_grads(model.params), alone)
 
 
-def residual_identity(backend: Backend, S: Array, r: Array, gradients: Array) -> Identity:
-    error = _distance(backend, (S * r[:, :, None]).sum(axis=1), gradients)
-    return Identity("Sᵀr", error, "residuals: Sᵀr is not the gradient")
+def loss_identities(backend: Backend, loss: Loss, z: Array, y: Array) -> Iterator[Identity]:
+    for name, method in ("Sᵀr", loss.residuals), ("one-row Sᵀr", loss.one_residual):
+        try:
+            S, r = method(backend.xp, z, y)
+            error = _distance(backend, (S * r[:, :, None]).sum(axis=1), loss.gradients(backend.xp, z, y))
+        except (ValueError, IndexError) as raised:
+            if "Gauss-Newton methods need" not in str(raised):  # as a loss with no curvature says
+                raise CheckFailure(f"{method.__name__} gave no usable S and r: {raised}") from raised
+            yield Identity("residuals", None, str(raised))
+            return
+        yield Identity(name, error, f"{method.__name__}: Sᵀr is not the gradient")
 
 
-def _has_own_jvp(layer: Layer) -> bool:
-    """The default `jvp` is itself a finite difference, and no code of the user's."""
-    return type(layer).jvp is not Layer.jvp
+def _overrides(layer: Layer, method: str) -> bool:
+    """The defaults are made from forward and backward, so they hold none of the layer's own code."""
+    return getattr(type(layer), method) is not getattr(Layer, method)
 
 
 def _adjoint(backend: Backend, forward_terms: Array, *reverse_terms: Array) -> Identity:

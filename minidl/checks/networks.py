@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from minidl.backends import Backend, get_backend
-from minidl.checks.calls import Arrays, Function, require_shape, to_host
-from minidl.checks.identities import layer_identities, model_identities, residual_identity
+from minidl.checks.calls import Arrays, CheckFailure, Function, reporting, require_shape, to_host
+from minidl.checks.identities import layer_identities, loss_identities, model_identities, record
 from minidl.checks.report import CheckReport
 from minidl.checks.verify import TOLERANCE, verify
 from minidl.interfaces import Array
@@ -50,23 +50,25 @@ def check_layer(
         for name, a in layer.init(rng).items()
     }
     (stage,) = device.stages([(layer, weights)])
+    shapes = {name: a.shape for name, a in weights.items()}
+    x_name = "the input x" if "x" in weights else "x"
 
     def forward(arrays: Arrays) -> tuple[Array, Any]:
         w = _join(device, arrays, weights)
-        y, cache = stage.forward(w, arrays["x"])
+        y, cache = stage.forward(w, arrays[x_name])
         return y, (w, cache)
 
     def backward(dy: Array, saved: Any) -> Arrays:
         w, cache = saved
-        dw = device.xp.empty_like(w)
-        dx = stage.backward(w, cache, dy, dw, first=False)
-        return {"x": dx} | split(dw, {name: a.shape for name, a in weights.items()})
+        dw = device.xp.full_like(w, np.nan)
+        return {x_name: stage.backward(w, cache, dy, dw, first=False)} | split(dw, shapes)
 
-    report = verify(_title(layer), Function(forward, backward, device), {"x": x} | weights, seed, tolerance)
-    if report.ok:
-        w = _join(device, {name: device.asarray(a) for name, a in weights.items()}, weights)
-        for identity in layer_identities(device, layer, stage, w, device.asarray(x), rng):
-            identity.record(report, tolerance)
+    with reporting(_title(layer)) as report:
+        verify(report, Function(forward, backward, device), {x_name: x} | weights, seed, tolerance)
+        if report.ok:
+            w = _join(device, {name: device.asarray(a) for name, a in weights.items()}, weights)
+            _require_known_weights(device, layer, split(w, shapes), device.asarray(x))
+            record(report, layer_identities(device, layer, stage, w, device.asarray(x), rng), tolerance)
     return report
 
 
@@ -93,25 +95,26 @@ def check_loss(
     def first_derivative(dout: Array, arrays: Arrays) -> Arrays:
         return {"z": dout[:, None] * gradients(arrays)[0]}
 
-    def second_derivative(dout: Array, arrays: Arrays) -> Arrays:
+    def curvature(dout: Array, arrays: Arrays) -> Arrays:
         S, _ = loss.residuals(xp, arrays["z"], arrays["y"])
         return {"z": xp.einsum("nri,nrj,nj->ni", S, S, dout)}
 
-    function = Function(losses, first_derivative, device, ("losses", "gradients"), targets)
-    report = verify(_title(loss), function, {"z": z}, seed, tolerance)
-    if not report.ok:
-        return report
-    arrays = {"z": device.asarray(z, float), "y": device.asarray(targets["y"])}
-    try:
-        S, r = loss.residuals(xp, arrays["z"], arrays["y"])
-    except ValueError as refusal:
-        report.notes.append(str(refusal))
-        return report
-    residual_identity(device, S, r, gradients(arrays)[0]).record(report, tolerance)
-    function = Function(gradients, second_derivative, device, ("gradients", "residuals"), targets)
-    curvature = verify("", function, {"z": z}, seed, tolerance)
-    report.errors["SᵀS"] = curvature.max_error
-    report.faults += [f"residuals: SᵀS is not the derivative of gradients: {f}" for f in curvature.faults]
+    with reporting(_title(loss)) as report:
+        function = Function(losses, first_derivative, device, ("losses", "gradients"), targets)
+        verify(report, function, {"z": z}, seed, tolerance)
+        if not report.ok:
+            return report
+        z_and_y = device.asarray(z, float), device.asarray(targets["y"])
+        record(report, loss_identities(device, loss, *z_and_y), tolerance)
+        if "Sᵀr" in report.errors:
+            with reporting("") as second:
+                function = Function(gradients, curvature, device, ("gradients", "residuals"), targets)
+                dout = np.random.default_rng(seed).standard_normal(z.shape)
+                verify(second, function, {"z": z}, seed, tolerance, dout)
+            report.errors["SᵀS"] = second.max_error
+            report.faults += [
+                f"residuals: SᵀS is not the derivative of gradients: {f}" for f in second.faults
+            ]
     return report
 
 
@@ -139,12 +142,19 @@ def check_model(
     def backward(_: Array, w: Array) -> Arrays:
         return model.unflatten(objective.value_and_grad(w)[1])
 
-    title = f"model of {model.params.size:,} parameters with {_title(loss)}"
-    report = verify(title, Function(forward, backward, device), weights, seed, tolerance, dout=np.ones(()))
-    if report.ok:
-        for identity in model_identities(objective, np.random.default_rng(seed)):
-            identity.record(report, tolerance)
+    with reporting(f"model of {model.params.size:,} parameters with {_title(loss)}") as report:
+        verify(report, Function(forward, backward, device), weights, seed, tolerance, dout=np.ones(()))
+        if report.ok:
+            record(report, model_identities(objective, np.random.default_rng(seed)), tolerance)
     return report
+
+
+def _require_known_weights(backend: Backend, layer: Layer, weights: Arrays, x: Array) -> None:
+    """A gradient for anything that `init` does not name would be neither checked nor trained."""
+    y, cache = layer.forward(backend.xp, weights, x)
+    gradients = layer.backward(backend.xp, weights, cache, backend.xp.ones_like(y))[1] or {}
+    if unknown := [name for name in gradients if name not in weights]:
+        raise CheckFailure(f"backward returned a gradient for {unknown[0]!r}, but init gives no such weight")
 
 
 def _join(backend: Backend, arrays: Arrays, weights: Arrays) -> Array:

@@ -14,7 +14,14 @@ class CheckReport:
     """The largest relative error in each array or identity that was checked."""
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """Worth knowing, but no fault: a kink, say."""
+    """What is worth knowing but is not a fault, such as a kink."""
+    skipped: dict[str, str] = field(default_factory=dict)
+    """What was not checked, and why."""
+
+    @property
+    def checked(self) -> list[str]:
+        """The names of the arrays and identities that were checked."""
+        return list(self.errors)
 
     @property
     def ok(self) -> bool:
@@ -37,7 +44,9 @@ class CheckReport:
         headline = f"{self.title}: {'ok' if self.ok else 'FAILED'}"
         if self.errors:
             headline += f", largest relative error {self.max_error:.1e}"
-        lines = [headline, *self.faults, *(f"note: {note}" for note in self.notes)]
+        skipped = "; ".join(f"{name} ({reason})" for name, reason in self.skipped.items())
+        lines = [headline, *self.faults, f"checked: {', '.join(self.checked) or 'nothing'}"]
+        lines += [f"skipped: {skipped or 'nothing'}", *(f"note: {note}" for note in self.notes)]
         return "\n  ".join(lines)
 
     __repr__ = __str__

@@ -1,177 +1,181 @@
-"""The check behind all others: does backward give the gradient of ⟨dout, forward(·)⟩?"""
+"""The check behind all others: does backward give the gradient of ⟨dout, forward(·)⟩?
+
+One comparison at the user's point is not always enough. It is repeated
+
+    at a point nearby     if there is a kink, where no single derivative exists;
+    at points far away    if a whole gradient is 0 or lost in rounding, since most wrong formulas give 0 too;
+    with another dout     if some outputs are so small that the large ones would hide their errors.
+"""
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from minidl.checks.calls import Arrays, CheckFailure, Function, epsilon
-from minidl.checks.comparison import ArrayCheck, Comparison, entry_sizes, norm, random_like
+from minidl.checks.comparison import Comparison
 from minidl.checks.diagnosis import diagnose, entry_name
+from minidl.checks.neighborhood import OUTSIDE_THE_DOMAIN, Neighborhood
 from minidl.checks.report import CheckReport
-from minidl.checks.slopes import EPS, Differences, level_of, rounding_noise
 from minidl.interfaces import Array
 
 TOLERANCE = 1e-6
-NUDGE = 1e-3
-"""How far to step off a kink, relative to each entry."""
-OUTSIDE_THE_DOMAIN = (ArithmeticError, AssertionError, ValueError)
+KINK_TRIES = 4
+CONFIRMED = 1e-3
+"""A gradient is confirmed once some slope is measured well enough to expose this relative error."""
+
+
+@dataclass
+class Finding:
+    """The comparisons for one array, and where they were made."""
+
+    here: Neighborhood
+    comparisons: list[Comparison]
+    remark: str = ""
+
+    def entries(self, verdict: str) -> set[int]:
+        return {i for each in self.comparisons if each.verdict == verdict for i in each.entries.tolist()}
+
+    @property
+    def precision(self) -> float:
+        return min(each.precision for each in self.comparisons)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.precision <= CONFIRMED or bool(self.entries("wrong"))
 
 
 def verify(
-    title: str, function: Function, point: Arrays, seed: int, tolerance: float, dout: Array | None = None
-) -> CheckReport:
-    """Check `function` at `point`, or beside it if there is a kink. By default `dout` is random."""
+    report: CheckReport,
+    function: Function,
+    point: Arrays,
+    seed: int,
+    tolerance: float,
+    dout: Array | None = None,
+) -> None:
+    """Check `function` at `point`, and add the outcome to the report. By default `dout` is random."""
     if not tolerance > 0:
         raise ValueError(f"tolerance must be positive, not {tolerance}")
-    if not any(x.size for x in point.values()):
-        raise ValueError("there is nothing to check: no array has any entries")
-    given_epsilon = epsilon(*point.values())  # constants that go with float32 inputs are seldom finer
+    names = [name for name, x in point.items() if x.size]
+    if not names:
+        raise ValueError("there is nothing to check: no input with a gradient has any entries")
+    report.skipped |= {name: "it is empty" for name in point if name not in names}
+    search = _Search(tolerance, epsilon(*point.values()))
     point = {name: as_float64(name, x) for name, x in point.items()}
+    function = replace(function, infinite={name: x for name, x in point.items() if np.isinf(x).any()})
+    point |= {name: np.where(np.isinf(x), 0, x) for name, x in function.infinite.items()}
     rng = np.random.default_rng([seed, 1])  # not the stream that the caller may have drawn x from
-    report = CheckReport(title)
-    try:
-        here = Neighborhood(function, point, dout, rng)
-        results = here.compare(tolerance, given_epsilon)
-        kink = _first_kink(results, point)
-        if kink or here.has_kink():
-            report.notes.append(
-                f"there is a kink{f' at {kink}' if kink else ' here'}, where no one derivative exists, "
-                "so the check moved to a point nearby"
-            )
-            noise, here = here.noise, Neighborhood(function, here.nearby(), here.dout, rng)
-            here.noise = max(here.noise, noise)  # coarse rounding is easy to miss at one point
-            results = here.compare(tolerance, given_epsilon)
-    except CheckFailure as fault:
-        report.faults.append(str(fault))
-        return report
 
-    for name, found in results.items():
-        report.errors[name] = max(result.error for result in found)
-        if any(result.verdict == "wrong" for result in found):
-            report.faults.append(diagnose(name, here.point, here.gradients[name], found))
-        elif all(result.verdict == "kink" for result in found):
-            report.faults.append(
-                f"{name} cannot be checked: each step in it meets a kink or leaves the domain"
-            )
-        if small := sum(len(result.entries) for result in found if result.verdict == "too small"):
-            report.notes.append(
-                f"in {small} of the {point[name].size} entries of {name}, "
-                "the gradient is too close to 0 for differences to confirm its digits"
-            )
-    if epsilon(here.out) > EPS:
-        report.notes.append(f"{function.names[0]} rounds to {here.out.dtype}, which limits the check")
-    return report
+    here = Neighborhood(function, point, dout, rng)
+    if here.masked.any():
+        report.skipped[f"{here.masked.sum()} entries of the output"] = "they are -inf"
+    findings = search.off_kinks(here, names, report.notes)
+    if not any(finding.entries("wrong") for finding in findings.values()):
+        search.leave_flat_point(here, findings, report.notes)
+        if dout is None:
+            search.balance_outputs(here, findings)
+    _record(report, findings)
 
 
 def as_float64(name: str, x: Array) -> Array:
     if x.dtype.kind not in "fiu":
         raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
-    if not np.isfinite(x).all():
-        raise ValueError(f"{name} must be finite")
+    if np.isnan(x).any():
+        raise ValueError(f"{name} holds NaN, and must be finite or ±inf")
     return np.array(x, dtype=np.float64, order="C")
 
 
-def _first_kink(results: dict[str, list[Comparison]], point: Arrays) -> str | None:
-    for name, found in results.items():
-        for result in found:
-            if result.verdict == "kink":
-                alone = len(result.entries) == 1
-                return entry_name(name, result.entries[0], point[name].shape) if alone else name
-    return None
-
-
 @dataclass
-class Neighborhood:
-    """The scalar f = ⟨dout, forward(·)⟩ around one point."""
+class _Search:
+    tolerance: float
+    epsilon: float
+    """That of the user's inputs: the constants that go with float32 inputs are seldom more precise."""
 
-    function: Function
-    point: Arrays
-    dout: Array
-    rng: np.random.Generator
+    def off_kinks(self, here: Neighborhood, names: list[str], notes: list[str]) -> dict[str, Finding]:
+        """Compare these arrays here, and again at points nearby for those that have a kink."""
+        findings = self._compare(here, names)
+        kinks = {name: entries for name in names if (entries := findings[name].entries("kink"))}
+        smooth = [name for name in names if name not in kinks]
+        where = next((entry_name(n, min(e), here.point[n].shape) for n, e in kinks.items()), "this point")
+        if smooth and here.has_kink(smooth):
+            kinks |= {name: set(range(here.point[name].size)) for name in smooth}
+        if kinks:
+            notes.append(
+                f"there is a kink at {where}, with no single derivative, so a point nearby was checked"
+            )
+        for _ in range(KINK_TRIES):
+            if kinks:
+                here = here.off_kink()
+                findings |= self._compare(here, list(kinks))
+                kinks = {n: rest for n, e in kinks.items() if (rest := e & findings[n].entries("kink"))}
+        for name in findings.keys() - kinks.keys():  # each entry has been checked at one of the points
+            findings[name].comparisons = [c for c in findings[name].comparisons if c.verdict != "kink"]
+        return findings
 
-    def __post_init__(self) -> None:
-        self.out = self.function.checked_output(self.point)
-        if self.dout is None:
-            self.dout = random_like(np.ones(self.out.shape), self.rng)
-        self.gradients = self.function.checked_gradients(self.point, self.dout)
-        self.sizes = {name: entry_sizes(x) for name, x in self.point.items()}
-        self.noise = self._noise()
+    def leave_flat_point(self, here: Neighborhood, findings: dict[str, Finding], notes: list[str]) -> None:
+        points = here.other_points()
+        while (names := [n for n in findings if not findings[n].is_settled]) and (
+            point := next(points, None)
+        ):
+            for name, found in self._elsewhere(here, point, here.dout, names).items():
+                if not found.is_settled:
+                    continue
+                if small := findings[name].entries("too small"):
+                    notes.append(
+                        f"in {len(small)} of the {here.point[name].size} entries of {name}, the gradient is "
+                        "too close to 0 to confirm, so another point was checked"
+                    )
+                findings[name] = replace(found, remark=" (at another point: at yours it is too close to 0)")
 
-    def compare(self, tolerance: float, given_epsilon: float) -> dict[str, list[Comparison]]:
-        coarsest = max(given_epsilon, epsilon(self.out, *self.gradients.values()))
-        results = {}
-        for name, gradient_noise in self._gradient_noise().items():
-            if gradient_noise.size:
-                arrays = (self.point[name].ravel(), self.gradients[name].ravel(), gradient_noise.ravel())
-                change = partial(self._change_in, name)
-                results[name] = ArrayCheck(change, *arrays, self.noise, coarsest, tolerance, self.rng).run()
-        return results
+    def balance_outputs(self, here: Neighborhood, findings: dict[str, Finding]) -> None:
+        if (dout := here.balanced_dout()) is not None:
+            for name, found in self._elsewhere(here, here.point, dout, list(findings)).items():
+                if found.entries("wrong"):
+                    findings[name] = replace(found, remark=" (with a dout that magnifies the small outputs)")
 
-    def has_kink(self) -> bool:
-        """Do the slopes along several directions fail to add up to the slope along their sum?
+    def _elsewhere(
+        self, here: Neighborhood, point: Arrays, dout: Array, names: list[str]
+    ) -> dict[str, Finding]:
+        """A comparison that the user did not ask for, so the function is free to refuse it or to overflow."""
+        with np.errstate(all="ignore"), suppress(CheckFailure, *OUTSIDE_THE_DOMAIN):
+            return self.off_kinks(Neighborhood(here.function, point, dout, here.rng), names, [])
+        return {}
 
-        This finds kinks that no single entry shows, such as the median of three equal numbers.
-        """
-        parts = [self._random_direction() for _ in range(6)]
-        whole = {name: sum(part[name] for part in parts) for name in self.point}
+    def _compare(self, here: Neighborhood, names: list[str]) -> dict[str, Finding]:
+        results = here.compare(names, self.tolerance, self.epsilon)
+        return {name: Finding(here, comparisons) for name, comparisons in results.items()}
 
-        def excess(t: float) -> float:
-            return self._along(whole, t) - sum(self._along(part, t) for part in parts) if t > 0 else 0.0
 
-        return all(
-            estimate.jump for estimate in Differences(excess, 3 * self.noise).estimates([level_of(1e-9)])
-        )
-
-    def nearby(self) -> Arrays:
-        """A point off the kink and, if it can be found, inside the domain."""
-        direction = self._random_direction()
-        upwards = {name: np.abs(d) for name, d in direction.items()}
-        for way, t in ((direction, NUDGE), (upwards, NUDGE), (upwards, -NUDGE)):
-            if math.isfinite(self._along(way, t)):
-                return self._moved(way, t)
-        return self.point
-
-    def _noise(self) -> float:
-        """The size of the rounding errors in f."""
-        phi, size = partial(self._along, self._random_direction()), norm(self.dout * self.out)
-        longest = 0.1 / min(1.0, max(float(each.max(initial=0)) for each in self.sizes.values()))
-        fine = rounding_noise(phi, 1e-11, longest)
-        if fine is None:  # f is flat, or saturated: then it was rounded near 1, as in log(1 − ε)
-            return epsilon(self.out) * max(size, 1.0)
-        # A term in float32 shows only on a longer stretch. Any more scatter than it explains is curvature.
-        coarse = min(rounding_noise(phi, 1e-8, longest) or 0.0, 1e-6 * size)
-        return max(fine, coarse, epsilon(self.out) * size)
-
-    def _gradient_noise(self) -> Arrays:
-        """Near a minimum, say, the gradient is a small difference of large terms, and has few good digits."""
-        inwards = {name: x * self.rng.uniform(-1, 0, x.shape) for name, x in self.point.items()}
-        moved = self.gradients
-        with np.errstate(all="ignore"), suppress(*OUTSIDE_THE_DOMAIN):
-            moved = self.function.gradients(self._moved(inwards, 1e-14), self.dout)
-        return {name: np.nan_to_num(np.abs(1.0 * moved[name] - g)) for name, g in self.gradients.items()}
-
-    def _random_direction(self) -> Arrays:
-        return {name: random_like(size, self.rng) for name, size in self.sizes.items()}
-
-    def _moved(self, direction: Arrays, t: float) -> Arrays:
-        return {name: np.asarray(x + t * direction[name]) for name, x in self.point.items()}
-
-    def _along(self, direction: Arrays, t: float) -> float:
-        return self._change(self._moved(direction, t))
-
-    def _change_in(self, name: str, flat: Array) -> float:
-        return self._change(self.point | {name: flat.reshape(self.point[name].shape)})
-
-    def _change(self, moved: Arrays) -> float:
-        """f(moved) − f(point), or NaN outside the domain. Outputs that stay put cancel before the sum."""
-        try:
-            with np.errstate(all="ignore"):
-                out = self.function.output(moved)
-                return float(np.vdot(self.dout, np.subtract(out, self.out, dtype=np.float64)))
-        except OUTSIDE_THE_DOMAIN:
-            return math.nan
+def _record(report: CheckReport, findings: dict[str, Finding]) -> None:
+    is_flat = all(finding.precision > 0.1 for finding in findings.values())
+    for name, finding in findings.items():
+        here, comparisons = finding.here, finding.comparisons
+        kinks, small = finding.entries("kink"), finding.entries("too small")
+        if finding.entries("wrong"):
+            report.faults.append(
+                diagnose(name, here.point, here.gradients[name], comparisons) + finding.remark
+            )
+        elif len(kinks) == here.point[name].size:
+            report.faults.append(
+                f"{name} cannot be checked: each step in it meets a kink or leaves the domain"
+            )
+            continue
+        elif is_flat and small:
+            report.faults.append(f"{name} cannot be checked: rounding errors hide its effect on the output")
+            continue
+        elif not here.gradients[name].any():
+            report.notes.append(
+                f"no change in {name} was seen to affect the output, so its gradient of 0 is right"
+            )
+        else:
+            if kinks:
+                report.skipped[f"{len(kinks)} entries of {name}"] = (
+                    "each step meets a kink or leaves the domain"
+                )
+            if small:
+                report.skipped[f"the digits of {len(small)} entries of {name}"] = "they are 0 up to rounding"
+            if 1e-4 < finding.precision < 0.1:
+                report.notes.append(f"rounding hides relative errors below {finding.precision:.0e} in {name}")
+        report.errors[name] = max(each.error for each in comparisons)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from minidl.checks.slopes import RATIO, Differences, level_of
 from minidl.interfaces import Array, Shape
 from minidl.tasks import networks
 from minidl.tasks.reports import style
-from minidl.tasks.runs import plugins
+from minidl.tasks.runs import folders, plugins
 
 SAMPLES = 3
 CLASSES = 4
@@ -131,5 +132,6 @@ def _plot_errors(network: dl.Sequential, x: Array, rng: np.random.Generator, pat
         axes.set_title("Rounding spoils short steps; curvature and kinks spoil long ones")
         axes.set(xlabel="step h", ylabel="relative difference from backpropagation")
         figure.legend(loc="outside lower center", ncols=2)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path)
+        picture = io.BytesIO()
+        figure.savefig(picture, format=path.suffix[1:] or "png")
+    folders.write_new(path.parent, {path.name: picture.getvalue()})

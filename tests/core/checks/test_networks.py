@@ -48,6 +48,35 @@ class WrongPerSample(Gain):
         return {"gain": (x * dy)[::-1]}
 
 
+class WrongWeightGrads(Gain):
+    def weight_grads(self, xp, w, x, dy):
+        return {"gain": 2 * (x * dy).sum(axis=0)}
+
+    def per_sample_grads(self, xp, w, x, cache, dy):
+        return {"gain": x * dy}
+
+
+class WrongInputGrad(Gain):
+    def input_grad(self, xp, w, x, dy):
+        return dy
+
+
+class UnlistedWeight(Gain):
+    def backward(self, xp, w, x, dy):
+        return w["gain"] * dy, {"gain": (x * dy).sum(axis=0), "bias": dy.sum(axis=0)}
+
+
+class WeightNamedX(dl.Layer):
+    def init(self, rng):
+        return {"x": np.ones((4, 3))}
+
+    def forward(self, xp, w, x):
+        return x + w["x"], None
+
+    def backward(self, xp, w, cache, dy):
+        return 2 * dy, {"x": dy}
+
+
 class Centre(dl.Layer):
     def forward(self, xp, w, x):
         return x - x.mean(axis=0), None
@@ -73,6 +102,16 @@ class WrongCurvature(dl.MSE):
         return 2 * S, r / 2
 
 
+class BrokenResiduals(dl.MSE):
+    def residuals(self, xp, z, y):
+        return z @ z, z
+
+
+class WrongOneResidual(dl.MSE):
+    def one_residual(self, xp, z, y):
+        return z[:, None], z[:, :1]
+
+
 class Averaged(dl.MSE):
     def losses(self, xp, z, y):
         return super().losses(xp, z, y).mean()
@@ -86,6 +125,8 @@ def test_a_right_layer_passes(backend):
     report = dl.check_layer(Gain(), (4, 3), backend=backend)
     assert report.ok
     assert report.errors.keys() == {"x", "gain", "samples", "per-sample"}
+    assert "jvp" in report.skipped
+    assert "samples" in dl.check_layer(Gain(), (1, 3), backend=backend).skipped
 
 
 @pytest.mark.parametrize(
@@ -97,6 +138,10 @@ def test_a_right_layer_passes(backend):
         (StepsItself, "mutated its input gain"),
         (WrongJvp, "jvp disagrees"),
         (WrongPerSample, "per_sample_grads disagrees"),
+        (WrongWeightGrads, "weight_grads disagrees"),
+        (WrongInputGrad, "input_grad disagrees"),
+        (UnlistedWeight, "'bias', but init"),
+        (WeightNamedX, "the input x is wrong"),
         (Centre, "mixes samples"),
     ],
 )
@@ -118,7 +163,14 @@ def test_our_losses_pass(loss, scale, backend):
 
 @pytest.mark.parametrize(
     ("loss", "words"),
-    [(LostTwo, "0.5 times"), (WrongResidual, "Sᵀr"), (WrongCurvature, "SᵀS"), (Averaged, "shape ()")],
+    [
+        (LostTwo, "0.5 times"),
+        (WrongResidual, "Sᵀr"),
+        (WrongCurvature, "SᵀS"),
+        (Averaged, "shape ()"),
+        (BrokenResiduals, "no usable S"),
+        (WrongOneResidual, "one_residual"),
+    ],
 )
 def test_a_faulty_loss_is_named(loss, words, backend):
     (fault,) = dl.check_loss(loss(), Z, LABELS, backend=backend).faults
@@ -134,6 +186,12 @@ def test_a_float32_model_is_checked_in_float64_and_left_alone(backend):
     assert report.ok
     assert report.max_error < 1e-7
     np.testing.assert_equal(model.state_dict(), before)
+
+
+def test_a_last_layer_of_zeros_hides_no_bug_before_it():
+    model = dl.Sequential([dl.Dense(3, 3), LostGain(), dl.Dense(3, 3)], backend="numpy")
+    model.params[-12:] = 0
+    assert "0.weight is wrong" in str(dl.check_model(model, dl.CrossEntropy(), Z, LABELS))
 
 
 def test_a_model_names_the_weights_that_a_faulty_layer_spoils(backend):

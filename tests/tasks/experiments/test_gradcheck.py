@@ -57,6 +57,10 @@ def test_the_plot_is_written(tmp_path):
     assert gradcheck(backend="numpy", model="sinc", plot=tmp_path / "new" / "steps.png")
     with Image.open(tmp_path / "new" / "steps.png") as picture:
         assert picture.format == "PNG"
+    (tmp_path / "mine.png").write_text("my picture")
+    with pytest.raises(FileExistsError):
+        gradcheck(backend="numpy", model="sinc", plot=tmp_path / "mine.png")
+    assert (tmp_path / "mine.png").read_text() == "my picture"
 
 
 def test_the_plotted_errors_have_the_orders_that_their_labels_claim(backend):
