@@ -142,7 +142,13 @@ def tune(
     _exit_unless_any_ok(found.trials)
 
     race = ["minidl", "compare", *found.preset(), "--optimizers", ",".join(options)]
-    same = {"epochs": epochs, "steps": steps, "seconds": seconds, "model": model, "dtype": dtype}
+    same: dict[str, Any] = {
+        "epochs": epochs,
+        "steps": steps,
+        "seconds": seconds,
+        "model": model,
+        "dtype": dtype,
+    }
     same |= {"backend": None if backend == "numba" else backend, "data-dir": data_dir}
     for name, value in [*same.items(), *(("agent", pair) for pair in agent or [])]:
         race += [] if value is None else [f"--{name}", str(value)]

@@ -11,8 +11,9 @@ from typer import Argument, Option
 
 TASKS = "digits, mnist, fashion-mnist, cifar10, sinc, cartpole, flappy, a Gymnasium id, or your own .npz file"
 OPTIMIZERS = (
-    "sgd, momentum, nesterov, gd, adagrad, adadelta, rmsprop, adam, adamw, cg, cg-fr, cg-pr, cg-hs, cg-dy, "
-    "bfgs, lbfgs, gauss-newton, lm, stochastic-lm, or your own as mine.py:Mine"
+    "sgd, momentum, nesterov, gd, adagrad, adadelta, rmsprop, adam, adamw, steepest, cg, cg-fr, cg-pr, "
+    "cg-hs, cg-dy, bfgs, lbfgs, dfp, sr1, newton, newton-cg, dogleg, trust-ncg, trust-exact, gauss-newton, "
+    "lm, stochastic-lm, or your own as mine.py:Mine"
 )
 
 

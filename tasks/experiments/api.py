@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from minidl import CrossEntropy, Hinge, Loss, Sequential
 from minidl.tasks import data as datasets
@@ -16,20 +15,17 @@ from minidl.tasks.experiments import comparison, presets, tuning
 from minidl.tasks.experiments.comparison import Comparison
 from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.experiments.tuning import Tuning
-from minidl.tasks.runs import fingerprints, folders, ranks
-from minidl.tasks.runs.optimizers import Factory, find
+from minidl.tasks.runs import entries, fingerprints, folders, ranks
 from minidl.tasks.runs.results import Settings
 from minidl.tasks.runs.user_model import MakeModel, UserModel
 from minidl.validation import require_whole
-
-Optimizers: TypeAlias = Mapping[str, Any] | Iterable[str]
 
 
 def compare(
     make_model: MakeModel,
     loss: Loss,
     data: Any,
-    optimizers: Optimizers = presets.DEFAULT_OPTIMIZERS,
+    optimizers: entries.Optimizers = presets.DEFAULT_OPTIMIZERS,
     *,
     seeds: int = 3,
     trials: int = 6,
@@ -80,7 +76,7 @@ def tune(
     make_model: MakeModel,
     loss: Loss,
     data: Any,
-    optimizers: Optimizers = presets.DEFAULT_OPTIMIZERS,
+    optimizers: entries.Optimizers = presets.DEFAULT_OPTIMIZERS,
     *,
     trials: int = 12,
     epochs: int | None = None,
@@ -97,23 +93,19 @@ def _prepare(
     make_model: MakeModel,
     loss: Loss,
     data: Any,
-    optimizers: Optimizers,
+    optimizers: entries.Optimizers,
     given: dict[str, Any],
     progress: bool,
     saved: bool,
 ) -> tuple[Runner, list[Settings]]:
     own = UserModel(make_model)
-    names = optimizers.split(",") if isinstance(optimizers, str) else optimizers
-    entries = names if isinstance(names, Mapping) else {name: name for name in names}
-    if not entries or not all(isinstance(label, str) for label in entries):
-        raise TypeError('optimizers must be names, or a mapping such as {"mine": MyOptimizer}')
-    factories = {label: _factory(entry) for label, entry in entries.items()}
+    factories = entries.factories(optimizers)
     model = own.original()
     dataset = _dataset(data, model, loss)
     runner = Runner(None, {dataset.name: dataset}, factories, own, loss, silent=not progress)
     given = given | {"backend": model.backend.name, "dtype": model.dtype.name}
     setups = presets.settings_for_all(
-        runner, [dataset.name], {label: {} for label in entries}, "defaults", given
+        runner, [dataset.name], {label: {} for label in factories}, "defaults", given
     )
     runner.check(setups, saved=saved)
     runner.announce(setups)
@@ -132,16 +124,6 @@ def _describe(runner: Runner, setups: list[Settings], seeds: int) -> dict[str, A
     for settings in setups:
         plan |= fingerprints.of_settings(settings.optimizer, runner.optimizer(settings))
     return plan
-
-
-def _factory(entry: Any) -> Factory:
-    if isinstance(entry, str):
-        return find(entry)
-    if hasattr(entry, "step") and not isinstance(entry, type):
-        return lambda: copy.deepcopy(entry)
-    if not callable(entry):
-        raise TypeError(f"{entry!r} is not an optimizer, or a class or function that makes one")
-    return entry  # type: ignore[no-any-return]
 
 
 def _dataset(data: Any, model: Sequential, loss: Loss) -> datasets.Dataset:

@@ -17,10 +17,10 @@ from minidl.tasks.experiments.tuning import Tuning
 from minidl.tasks.reports import summary
 from minidl.tasks.reports.report import Report
 from minidl.tasks.runs import display, environment, fingerprints, folders, ranks
-from minidl.tasks.runs.results import RunResult, Settings, read_json, write_json
+from minidl.tasks.runs.results import RunResult, Settings, csv_text, read_json, write_json
 from minidl.validation import require_whole
 
-SPREAD = "Lines are medians over seeds and bands span all seeds. A × at the top marks a failed run."
+SPREAD = "Lines are medians over seeds and bands span all seeds."
 
 
 @dataclass(repr=False)
@@ -146,10 +146,5 @@ def write_results(folder: Path, parts: Mapping[str, Sequence[RunResult]], **fact
         for part, run in runs:
             s = run.settings
             for name, curve in run.curves.items():
-                labels = [*part.values(), _as_text(s.task), _as_text(s.optimizer), s.seed, name]
+                labels = [*part.values(), csv_text(s.task), csv_text(s.optimizer), s.seed, name]
                 writer.writerows([*labels, *point] for point in zip(curve.step, curve.seconds, curve.value))
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these as a formula."""
-    return "'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name

@@ -81,7 +81,7 @@ class Runner:
             if model and saved:
                 as_json(model.describe())
             if model and dataset:
-                largest = np.unravel_index(dataset.y_train.argmax(), dataset.y_train.shape)[0]
+                largest = int(dataset.y_train.argmax()) // dataset.y_train[0].size
                 x, y = dataset.x_train[[0, largest]], dataset.y_train[[0, largest]]
                 for loss in self._losses(settings, dataset):
                     Objective(model, loss, x, y)
@@ -94,6 +94,10 @@ class Runner:
             self._announced.add(settings.task)
             if dataset := self.dataset(settings.task):
                 display.say(f"{settings.task}: {dataset.describe()}")
+            else:
+                from minidl.tasks import rl  # Gymnasium is slow to import, and only games need it.
+
+                display.say(f"{settings.task}: {rl.find(settings.task).describe()}")
             own = self.user_model(settings.model) or self.make_model
             if isinstance(own, UserModel) and own.has_own_weights and not own.takes_seed:
                 display.say("The model has weights of its own, and every run starts from them.")

@@ -18,7 +18,7 @@ from minidl.tasks.runs import folders, metrics
 
 def add_tuning(report: Report, tuning: Tuning) -> None:
     """For each task, a table of the best trials and a figure of them all."""
-    caption = "Each dot is a trial, and the ring marks the one chosen. A × at the edge diverged or stalled."
+    caption = "Each dot is a trial, and the ring marks the one chosen. At the edge, × diverged and □ stalled."
     for task, table in zip(summary.group(tuning.trials, "task"), tuning.tables()):
         report.table(table)
         report.figure(f"{folders.slug(task)}-sensitivity", sensitivity(tuning, task, report.styles), caption)
@@ -59,7 +59,10 @@ def _panel(axes: Axes, tuning: Tuning, task: str, optimizer: str, name: str, lin
         if trial.ok:
             axes.plot(x, score(trial), "o", color=line["color"], markersize=4.5)
         else:
-            axes.plot(x, worst_edge, "x", color=line["color"], transform=axes.get_xaxis_transform())
+            mark = figures.MARKS.get(trial.status, "x")
+            axes.plot(
+                x, worst_edge, mark, color=line["color"], mfc="none", transform=axes.get_xaxis_transform()
+            )
         if trial.ok and trial is best:
             axes.plot(x, score(trial), "o", markerfacecolor="none", markeredgecolor="black", markersize=10)
     if numeric and min(values) > 0:

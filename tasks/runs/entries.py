@@ -18,13 +18,14 @@ def factories(optimizers: Optimizers) -> dict[str, Factory]:
     if isinstance(optimizers, str):
         optimizers = [name.strip() for name in optimizers.split(",")]
     if not isinstance(optimizers, Mapping):
-        listed, optimizers = list(optimizers) if isinstance(optimizers, Iterable) else [optimizers], {}
-        for entry in listed:
+        labelled: dict[str, Any] = {}
+        for entry in optimizers if isinstance(optimizers, Iterable) else [optimizers]:
             label = entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__)
-            if optimizers.setdefault(label, entry) != entry:
+            if labelled.setdefault(label, entry) != entry:
                 raise ValueError(
                     f'two optimizers are called {label}: name them, as in {{"a": ..., "b": ...}}'
                 )
+        optimizers = labelled
     if not optimizers or not all(isinstance(label, str) for label in optimizers):
         raise TypeError('optimizers must be names, or a mapping such as {"mine": MyOptimizer}')
     return {label: _factory(entry) for label, entry in optimizers.items()}

@@ -46,14 +46,9 @@ def hold(
         yield folder
 
 
-def choose(name: str, out: Path | None, resume: bool = False) -> Path:
+def choose(name: str, out: Path | None) -> Path:
     """`out` if the user named one, or else a new folder under runs/."""
-    return out or ranks.first(_latest if resume else _create, name)
-
-
-def claim(folder: Path, plan: dict[str, Any], *, resume: bool) -> None:
-    with hold(folder, plan, resume, needs_resume=True):
-        pass
+    return out or ranks.first(_create, name)
 
 
 def stored_plan(name: str, out: Path | None) -> dict[str, Any]:
@@ -121,7 +116,7 @@ def _earlier(name: str) -> list[Path]:
     return sorted(plan.parent for plan in ROOT.glob(f"{slug(name)}-{'[0-9]' * 8}-*/{PLAN}"))
 
 
-def _latest(name: str, plan: Mapping[str, Any] | None = None) -> Path:
+def _latest(name: str, plan: Mapping[str, Any]) -> Path:
     """The newest folder with this plan, or else the newest of all, whose differences will be named."""
     if not (folders := _earlier(name)):
         raise FileNotFoundError(f"there is nothing to resume in {ROOT}/; name the folder with --out")

@@ -131,6 +131,11 @@ class RunResult:
         write_json(path, asdict(self))
 
 
+def csv_text(name: str) -> str:
+    """A user's name as a CSV cell that a spreadsheet will not run as a formula."""
+    return "'" + name if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+
+
 def as_json(content: Any) -> Any:
     """`content` as a JSON file gives it back: plain Python values, and None for what is not finite."""
 

@@ -110,7 +110,7 @@ def test_the_tuned_preset_fits_todays_optimizers():
     [
         ({"make_model": make_model()}, "must be a function"),
         ({"data": blobs()[0]}, "data must be"),
-        ({"optimizers": [optim.SGD]}, "must be names"),
+        ({"optimizers": {1: optim.SGD}}, "must be names"),
         ({"optimizers": {"x": 3}}, "not an optimizer"),
         ({"seeds": 0}, "seeds"),
     ],
