@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
-from pathlib import Path
 
 from minidl.tasks.data import builtin
-from minidl.tasks.data.arrays import from_arrays, from_npz
+from minidl.tasks.data.arrays import Arrays, from_arrays, from_npz
 from minidl.tasks.data.dataset import Dataset
 
 __all__ = ["NAMES", "Dataset", "from_arrays", "load"]
@@ -21,19 +19,19 @@ def load(task: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None =
     Published sets are read from `data_dir` (by default `MINIDL_DATA`, or else the user's cache folder),
     and downloaded if they are not there.
     """
-    if Path(task).suffix.lower() == ".npz":
-        return from_npz(Path(task).expanduser())
     match task:
         case "digits":
-            dataset = builtin.digits()
+            return builtin.digits()
         case "sinc":
-            dataset = builtin.sinc()
+            return builtin.sinc()
         case "mnist" | "fashion-mnist":
-            dataset = builtin.mnist(task, data_dir)
+            return builtin.mnist(task, data_dir)
         case "cifar10":
-            dataset = builtin.cifar10(data_dir)
-        case _:
-            raise ValueError(
-                f"unknown data set {str(task)!r}; choose from {', '.join(NAMES)}, or give an .npz file"
-            )
-    return replace(dataset, built_in=True)
+            return builtin.cifar10(data_dir)
+    if is_file(task):
+        return from_npz(task, Arrays.standardized)
+    raise ValueError(f"unknown data set {str(task)!r}; choose from {', '.join(NAMES)}, or give an .npz file")
+
+
+def is_file(task: str | os.PathLike[str]) -> bool:
+    return os.fspath(task).lower().endswith(".npz")

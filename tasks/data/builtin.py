@@ -27,7 +27,7 @@ def digits() -> Dataset:
         raise FileNotFoundError("the digits come with scikit-learn: pip install scikit-learn")
     table = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
     images, labels = table[:, :-1].reshape(-1, 1, 8, 8), table[:, -1]
-    return Dataset.standardized("digits", *split(images, labels, 0.2), _DIGITS)
+    return _labelled("digits", *split(images, labels, 0.2), _DIGITS)
 
 
 def sinc() -> Dataset:
@@ -35,13 +35,13 @@ def sinc() -> Dataset:
     x_train = np.linspace(-1, 1, 20_000, dtype=np.float32)[:, None]
     x_test = np.random.default_rng(0).uniform(-1, 1, (2_000, 1)).astype(np.float32)
     y_train, y_test = (np.sinc(10 * x.astype(np.float64)).astype(np.float32) for x in (x_train, x_test))
-    return Dataset("sinc", x_train, y_train, x_test, y_test)
+    return Dataset("sinc", x_train, y_train, x_test, y_test, built_in=True)
 
 
 def mnist(name: str, data_dir: Folder) -> Dataset:
     """MNIST or Fashion-MNIST."""
     train, test = _idx_part(name, data_dir, "train"), _idx_part(name, data_dir, "t10k")
-    return Dataset.standardized(name, train, test, _DIGITS if name == "mnist" else _CLOTHES)
+    return _labelled(name, train, test, _DIGITS if name == "mnist" else _CLOTHES)
 
 
 def cifar10(data_dir: Folder) -> Dataset:
@@ -55,7 +55,13 @@ def cifar10(data_dir: Folder) -> Dataset:
         archive = source.find(data_dir, *names) or source.download(data_dir, "cifar-10-binary.tar.gz")
         batches = formats.read_cifar_archive(archive)
     images, labels = map(np.concatenate, zip(*batches[:-1]))
-    return Dataset.standardized("cifar10", (images, labels), batches[-1], _THINGS)
+    return _labelled("cifar10", (images, labels), batches[-1], _THINGS)
+
+
+def _labelled(name: str, train: Part, test: Part, classes: tuple[str, ...]) -> Dataset:
+    (x_train, x_test), (y_train, y_test) = zip(train, test)
+    labels = y_train.astype(np.int64), y_test.astype(np.int64)
+    return Dataset(name, x_train, labels[0], x_test, labels[1], classes, built_in=True).standardized()
 
 
 def _idx_part(name: str, data_dir: Folder, part: str) -> Part:

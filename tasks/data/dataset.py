@@ -2,65 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 
-from minidl import Layer, Rescale, Sequential
+from minidl import ChannelsFirst, Layer, Rescale, Sequential
 from minidl.interfaces import Shape
-
-Samples = NDArray[Any]
-"""A host array with one sample a row."""
+from minidl.tasks.data.units import Samples, Units
 
 Part = tuple[Samples, Samples]
 """Inputs and their targets."""
 
-_CHUNK = 2**16  # Values converted at a time: few enough to stay in the cache between operations.
-
-
-@dataclass(frozen=True, eq=False)
-class Units:
-    """The mean μ and the standard deviation σ of each channel or feature (axis 1)."""
-
-    mean: NDArray[np.float64]
-    std: NDArray[np.float64]
-
-    @classmethod
-    def of(cls, x: Samples) -> Units:
-        """Measure x. Sums are taken around its first value, so a large offset costs no digits."""
-        x = _by_channel(x)
-        origin = x[0, :, :1].astype(np.float64)
-        total, squares = np.zeros((2, x.shape[1]))
-        for rows in _chunks(x):
-            centred = x[rows] - origin
-            total += np.einsum("ncp->c", centred)
-            squares += np.einsum("ncp,ncp->c", centred, centred)
-        count = x.shape[0] * x.shape[2]
-        variance = np.maximum(squares / count - (total / count) ** 2, 0)
-        return cls(origin[:, 0] + total / count, np.sqrt(variance))
-
-    @property
-    def scale(self) -> NDArray[np.float64]:
-        """1/σ, or 0 for a constant: training learns nothing about it, so the model must not see it."""
-        return np.divide(1, self.std, out=np.zeros_like(self.std), where=self.std > 0)
-
-    def standardize(self, x: Samples) -> Samples:
-        """(x − μ)/σ in float32."""
-        precision = np.result_type(x.dtype, np.float32)
-        mean, scale = self.mean[:, None].astype(precision), self.scale[:, None].astype(precision)
-        source = _by_channel(x)
-        result = np.empty(source.shape, np.float32)
-        for rows in _chunks(source):
-            np.multiply(source[rows] - mean, scale, out=result[rows])
-        return result.reshape(x.shape)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Float32 inputs, (N, features) or (N, C, H, W), with integer labels (N,) or float32 targets (N, K)."""
+    """Inputs, (N, features) or (N, C, H, W), with integer labels (N,) or real targets (N, K)."""
 
     name: str
     x_train: Samples
@@ -70,21 +28,27 @@ class Dataset:
     classes: tuple[str, ...] | None = None
     """The name of each label, or None for regression."""
     x_units: Units | None = None
+    """What the inputs were standardized by, if they were."""
     y_units: Units | None = None
     built_in: bool = False
+    user_shape: Shape | None = None
+    """The shape of the user's images, if they were rearranged as (C, H, W)."""
 
-    @classmethod
-    def standardized(cls, name: str, train: Part, test: Part, classes: tuple[str, ...] | None) -> Dataset:
-        """Scale inputs, and regression targets, by what the training part measures."""
-        (x_train, y_train), (x_test, y_test) = train, test
-        x_units, y_units = Units.of(x_train), None
-        x_train, x_test = x_units.standardize(x_train), x_units.standardize(x_test)
-        if classes is None:
-            y_units = Units.of(y_train)
-            y_train, y_test = y_units.standardize(y_train), y_units.standardize(y_test)
-        else:
-            y_train, y_test = y_train.astype(np.int64), y_test.astype(np.int64)
-        return cls(name, x_train, y_train, x_test, y_test, classes, x_units, y_units)
+    def standardized(self, dtype: DTypeLike = "float32") -> Dataset:
+        """With inputs, and regression targets, scaled by what the training part measures."""
+        y_units = None if self.classes else Units.of(self.y_train)
+        return self.in_units(Units.of(self.x_train), y_units, dtype)
+
+    def in_units(self, x_units: Units | None, y_units: Units | None, dtype: DTypeLike) -> Dataset:
+        """With the inputs and the targets in these units. None leaves them as they are."""
+        x_train, x_test = (
+            x_units.standardize(x, dtype) if x_units else x for x in (self.x_train, self.x_test)
+        )
+        y_train, y_test = (
+            y_units.standardize(y, dtype) if y_units else y for y in (self.y_train, self.y_test)
+        )
+        scaled = replace(self, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+        return replace(scaled, x_units=x_units, y_units=y_units)
 
     @property
     def input_shape(self) -> Shape:
@@ -93,7 +57,7 @@ class Dataset:
     @property
     def outputs(self) -> int:
         """How many outputs a model for this data has."""
-        return int(self.y_train.shape[1]) if self.classes is None else len(self.classes)
+        return math.prod(self.y_train.shape[1:]) if self.classes is None else len(self.classes)
 
     def holdout(self, fraction: float) -> Dataset:
         """The training part alone, with `fraction` of it as the test part: a validation split."""
@@ -101,29 +65,44 @@ class Dataset:
         return replace(self, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
 
     def in_user_units(self, model: Sequential) -> Sequential:
-        """A copy of a model trained on this data that takes raw inputs and predicts in the targets' units."""
+        """A copy of a model trained on this data that takes the user's inputs and predicts in their units.
+
+        A built-in set has no user's units: its models take what `load` gives.
+        """
         layers: list[Layer] = list(model.layers)
         if (x := self.x_units) and not self.built_in:
-            layers.insert(0, Rescale(tuple(x.scale.tolist()), tuple((-x.mean * x.scale).tolist())))
+            layers.insert(0, Rescale(x.scale.tolist(), centre=x.mean.tolist()))
+        if self.user_shape:
+            layers.insert(0, ChannelsFirst(self.input_shape))
         if y := self.y_units:
-            layers.append(Rescale(tuple(y.std.tolist()), tuple(y.mean.tolist())))
-        result = Sequential(layers, dtype=model.dtype, backend=model.backend.name)
+            layers.append(Rescale(y.std.tolist(), shift=y.mean.tolist()))
+        result = Sequential(layers, dtype=model.dtype, backend=model.backend)
         result.params[...] = model.params
-        result.classes = self.classes
+        result.classes = self.classes if model.classes is None else model.classes
         return result
 
     def describe(self) -> str:
-        return "classification" if self.classes else "regression"
+        """What the data were taken to be, and what was done to them."""
+        kind = f"classification, {self.outputs:,} classes"
+        if self.classes is None:
+            kind = f"regression, {self.outputs:,} target{'s' * (self.outputs > 1)}"
+        sizes = f"{len(self.x_train):,} training and {len(self.x_test):,} test samples"
+        facts = [kind, f"{sizes} of shape {self.input_shape}"]
+        if self.user_shape and len(self.user_shape) == 3:
+            facts.append(f"read as channels-last {self.user_shape}")
+        facts.append("inputs standardized" if self.x_units else "inputs as they are")
+        if self.x_units and (constant := np.count_nonzero(self.x_units.std == 0)):
+            facts[-1] += f" ({constant} ignored as constant)"
+        if self.classes is None:
+            facts.append("targets and losses rescaled" if self.y_units else "targets as they are")
+        return "; ".join(facts)
 
     def __repr__(self) -> str:
-        return (
-            f"<Dataset {self.name}: {len(self.x_train):,} training and {len(self.x_test):,} test samples of "
-            f"shape {self.input_shape}, {self.outputs} {'classes' if self.classes else 'target(s)'}>"
-        )
+        return f"<Dataset {self.name}: {self.describe()}>"
 
 
 def split(x: Samples, y: Samples, fraction: float) -> tuple[Part, Part]:
-    """Set a random `fraction` of the samples aside, the same ones every time: (the rest, those)."""
+    """(kept, held out), where a random `fraction` is held out: the same samples every time."""
     if not 0 < fraction < 1:
         raise ValueError(f"the fraction to hold out must be between 0 and 1, got {fraction}")
     if len(x) < 2:
@@ -131,13 +110,3 @@ def split(x: Samples, y: Samples, fraction: float) -> tuple[Part, Part]:
     count = min(max(round(fraction * len(x)), 1), len(x) - 1)
     aside = np.random.default_rng(0).permutation(len(x)) < count
     return (x[~aside], y[~aside]), (x[aside], y[aside])
-
-
-def _by_channel(x: Samples) -> Samples:
-    """x as (samples, channels, pixels); a vector's features are channels of one pixel."""
-    return x.reshape(*x.shape[:2], -1)
-
-
-def _chunks(x: Samples) -> Iterator[slice]:
-    rows = max(_CHUNK // x[0].size, 1)
-    return (slice(start, start + rows) for start in range(0, len(x), rows))

@@ -16,7 +16,8 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from minidl.tasks.data.dataset import Part, Samples
+from minidl.tasks.data.dataset import Part
+from minidl.tasks.data.units import Samples
 
 MAX_BYTES = 256 * 2**20
 """The most that one file may hold, unpacked. CIFAR-10's archive holds 176 MiB."""

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from minidl import CrossEntropy, Hinge, Loss, Sequential
+from minidl import Loss
 from minidl.tasks import data as datasets
+from minidl.tasks.data.arrays import Arrays, from_npz
+from minidl.tasks.data.matching import for_model
 from minidl.tasks.experiments import comparison, presets, tuning
 from minidl.tasks.experiments.comparison import Comparison
 from minidl.tasks.experiments.runner import Runner
@@ -101,7 +104,7 @@ def _prepare(
     own = UserModel(make_model)
     factories = entries.factories(optimizers)
     model = own.original()
-    dataset = _dataset(data, model, loss)
+    dataset = _dataset(data, own, loss)
     runner = Runner(None, {dataset.name: dataset}, factories, own, loss, silent=not progress)
     given = given | {"backend": model.backend.name, "dtype": model.dtype.name}
     setups = presets.settings_for_all(
@@ -126,19 +129,15 @@ def _describe(runner: Runner, setups: list[Settings], seeds: int) -> dict[str, A
     return plan
 
 
-def _dataset(data: Any, model: Sequential, loss: Loss) -> datasets.Dataset:
+def _dataset(data: Any, own: UserModel, loss: Loss) -> datasets.Dataset:
+    prepare = partial(for_model, model=own(0), loss=loss, trained=own.has_own_weights)
     if isinstance(data, datasets.Dataset):
         return data
     if isinstance(data, str | PathLike):
-        return datasets.load(data)
+        return from_npz(data, prepare) if datasets.is_file(data) else datasets.load(data)
     if isinstance(data, Mapping):
-        return datasets.from_arrays(**data)
+        return prepare(Arrays.checked(**data))
     if not isinstance(data, tuple | list) or len(data) not in (2, 4):
         raise TypeError("data must be (x_train, y_train), or (x_train, y_train, x_test, y_test)")
     arrays = [*data[0], *data[1]] if isinstance(data[0], tuple) and len(data[0]) == 2 else data
-    # The loss and the model settle what whole-number targets would leave open.
-    one_output = getattr(model.layers[-1], "out_features", None) == 1
-    kind = (
-        "classification" if isinstance(loss, CrossEntropy | Hinge) else "regression" if one_output else None
-    )
-    return datasets.from_arrays(*arrays, kind=kind)
+    return prepare(Arrays.checked(*arrays))

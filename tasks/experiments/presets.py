@@ -63,7 +63,8 @@ def settings_for(
         given["batch_size"] = None
     if own := runner.user_model(given.get("model")):
         given.setdefault("dtype", own.original().dtype.name)
-    factory, dataset = runner.factory(optimizer), runner.dataset(task)
+    factory = runner.factory(optimizer)
+    dataset = runner.dataset(task, given.get("model"), given.get("dtype", "float32"))
     fields: dict[str, Any] = {"task": task, "optimizer": optimizer, "options": {}, "agent": {}}
     if dataset:
         fields |= _data_defaults(dataset, optimizer, factory, race)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from minidl import MSE, CrossEntropy, Hinge, Loss, Objective, Sequential
 from minidl.interfaces import Stepper
 from minidl.tasks import data, networks
+from minidl.tasks.data.arrays import Arrays, from_npz
+from minidl.tasks.data.matching import for_model
 from minidl.tasks.runs import display, folders, optimizers, plugins, ranks, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.results import Progress, RunResult, Settings, as_json
@@ -33,10 +36,12 @@ class Runner:
     _user_models: dict[str, UserModel] = field(default_factory=dict, init=False)
     _announced: set[str] = field(default_factory=set, init=False)
 
-    def dataset(self, task: str) -> data.Dataset | None:
-        """The task's data, loaded once, or None if it is a game."""
-        if task not in self.datasets and (task in data.NAMES or is_file(task)):
+    def dataset(self, task: str, model: str | None = None, dtype: str = "float32") -> data.Dataset | None:
+        """The task's data, or None if it is a game. The first call prepares a user's file for `model`."""
+        if task not in self.datasets and task in data.NAMES:
             self.datasets[task] = data.load(task, self.data_dir)
+        if task not in self.datasets and data.is_file(task):
+            self.datasets[task] = from_npz(task, partial(self._prepare, model=model, dtype=dtype))
         return self.datasets.get(task)
 
     def user_model(self, name: str | None) -> UserModel | None:
@@ -59,7 +64,7 @@ class Runner:
     def model(self, settings: Settings) -> Sequential | None:
         """The model with this seed's initial weights, or None for a game's own."""
         seed, dtype, backend = settings.seed, settings.dtype, settings.backend
-        dataset, own = self.dataset(settings.task), self.user_model(settings.model)
+        dataset, own = self.dataset(settings.task, settings.model, dtype), self.user_model(settings.model)
         if self.make_model:
             return self.make_model(seed)
         if own:
@@ -92,7 +97,7 @@ class Runner:
             if settings.task in self._announced:
                 continue
             self._announced.add(settings.task)
-            if dataset := self.dataset(settings.task):
+            if dataset := self.dataset(settings.task, settings.model, settings.dtype):
                 display.say(f"{settings.task}: {dataset.describe()}")
             else:
                 from minidl.tasks import rl  # Gymnasium is slow to import, and only games need it.
@@ -149,6 +154,11 @@ class Runner:
             checkpoint.keep_model_only()
         return result
 
+    def _prepare(self, arrays: Arrays, model: str | None, dtype: str) -> data.Dataset:
+        if own := self.user_model(model):
+            return for_model(arrays, own(0, dtype), self.loss, own.has_own_weights)
+        return arrays.standardized("float64" if dtype == "float64" else "float32")
+
     def _losses(self, settings: Settings, dataset: data.Dataset) -> tuple[Loss, Loss]:
         """The task's own loss, and the one to descend."""
         own = self.loss or (CrossEntropy() if dataset.classes else MSE())
@@ -161,10 +171,6 @@ class Runner:
         if name not in self.datasets:
             self.datasets[name] = self.datasets[task].holdout(fraction)
         return self.datasets[name]
-
-
-def is_file(task: str) -> bool:
-    return task.lower().endswith(".npz")
 
 
 def folder_of(settings: Settings, *within: str) -> str:

@@ -48,5 +48,5 @@ class UserModel:
     def has_own_weights(self) -> bool:
         """Whether the weights were trained, loaded or set by hand, and not just drawn from a seed."""
         model = self.original()
-        fresh = Sequential(model.layers, getattr(model, "seed", 0), model.dtype, "numpy")
+        fresh = Sequential(model.layers, model.seed, model.dtype, "numpy")
         return not np.array_equal(fresh.params, model.backend.to_host(model.params))

@@ -39,7 +39,7 @@ def saved(tmp_path):
         (IMAGES[:, :1], IMAGES[:, 0]),
         (IMAGES[:, :1], IMAGES[:, 0, :, :, None]),
         (IMAGES // 128, IMAGES > 127),
-        (VECTORS, VECTORS * [1e-20, 1, 1e3, 1e20] + [0, 1e9, 0, 0]),
+        (VECTORS, VECTORS * [1e-200, 1, 1e3, 1e200] + [0, 1e9, 0, 0]),
         (VECTORS[:, :1], VECTORS[:, 0]),
     ],
 )
@@ -84,6 +84,87 @@ def test_labels_are_told_from_quantities(y, kind, classes):
     assert data.from_arrays(VECTORS, y, kind=kind).classes == classes
 
 
+@pytest.mark.parametrize(
+    "y",
+    [
+        RNG.integers(65, 91, 900),
+        RNG.integers(0, 91, 900),
+        RNG.integers(0, 91, 900).astype(str),
+        RNG.integers(18, 80, 900).astype(float),
+        RNG.poisson(2, 900),
+        RNG.choice(RNG.integers(10_000, 99_999, 40), 900),
+        np.array(["1.5", "2.5", "3.5"])[np.arange(900) % 3],
+        np.array([f"{value:.3f}".replace(".", ",") for value in RNG.random(900)]),
+        np.array(["NA", *RNG.random(899).astype(str)]),
+    ],
+)
+def test_targets_with_two_plausible_readings_are_asked_about(y):
+    with pytest.raises(ValueError, match="could be labels or quantities; add kind="):
+        data.from_arrays(RNG.normal(size=(900, 2)), y)
+
+
+def test_real_numbers_saved_as_text_are_quantities():
+    assert_same(
+        data.from_arrays(VECTORS, VECTORS[:, 0].astype(str)), data.from_arrays(VECTORS, VECTORS[:, 0])
+    )
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"test_x": VECTORS, "test_y": LABELS},
+        {"x_val": VECTORS},
+        {"sample_weight": np.ones(60)},
+        {"task": "regression"},
+        {"X_train": VECTORS + 1},
+    ],
+)
+def test_an_entry_that_would_be_ignored_is_refused_by_name(saved, extra):
+    with pytest.raises(ValueError, match=next(iter(extra))):
+        saved(x_train=VECTORS, y_train=LABELS, **extra)
+
+
+def test_notes_in_a_file_do_no_harm(saved):
+    assert saved(x_train=VECTORS, y_train=LABELS, feature_names=list("abcd"), seed=3).outputs == 12
+
+
+def test_masked_entries_are_refused():
+    with pytest.raises(ValueError, match="x_train has masked entries"):
+        data.from_arrays(np.ma.masked_less(VECTORS, -1), LABELS)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.column_stack([VECTORS, 7.3 * (1 + VECTORS[:, 0] ** 2) / (1 + VECTORS[:, 0] ** 2)]),
+        np.column_stack([VECTORS, 7.3 + 1e-12 * VECTORS[::-1, 0]]),
+        1.7e9 + 30 * VECTORS,
+        (1e6 + VECTORS).astype(np.float32),
+        VECTORS * [1e-60, 1e60, 1, 1],
+        10**17 + RNG.integers(10**5, size=(60, 2)),
+        np.uint64(2**63) + RNG.integers(10**9, size=(60, 2), dtype=np.uint64),
+        IMAGES.transpose(0, 2, 3, 1),
+        1.7e9 + IMAGES.transpose(0, 2, 3, 1),
+        IMAGES[:, 0],
+        IMAGES[:, 0, :, :, None] > 100,
+    ],
+)
+def test_a_saved_model_gives_the_very_predictions_that_were_scored(tmp_path, x):
+    y = 1.7e9 + 30 * VECTORS[:, 1]
+    dataset = data.from_arrays(x, y, x, y)
+    model = dl.Sequential(networks.default_layers(dataset.input_shape, 1), backend="numpy")
+    dataset.in_user_units(model).save(tmp_path / "model.npz")
+    expected = y.mean() + y.std() * model(dataset.x_test).astype(float)
+    np.testing.assert_allclose(dl.load(tmp_path / "model.npz", "numpy")(x), expected, rtol=0, atol=1e-4)
+
+
+def test_a_column_that_is_constant_up_to_rounding_is_ignored():
+    column = np.nextafter(7.3, 7.3 + LABELS % 3 - 1)
+    dataset = data.from_arrays(np.column_stack([VECTORS, column, 1e15 + LABELS % 2]), LABELS)
+    assert not dataset.x_train[:, 4].any() and dataset.x_train[:, 5].std() == pytest.approx(1)
+    assert "1 ignored as constant" in dataset.describe()
+
+
 def test_a_file_can_settle_what_is_ambiguous(saved):
     x = IMAGES[:, :, :3, :3]
     dataset = saved(X_train=np.moveaxis(x, 1, 3), y_train=LABELS, channels="last", kind="regression")
@@ -99,7 +180,7 @@ def test_a_file_can_settle_what_is_ambiguous(saved):
         ({"y_train": np.zeros(60)}, "from 2 to 10,000 classes, not 1"),
         ({"y_train": np.where(LABELS == 7, np.nan, LABELS)}, "sample 7 of y_train holds nan"),
         ({"y_train": IMAGES}, "y_train must be"),
-        ({"x_train": VECTORS * 1e300}, "not a finite float32"),
+        ({"x_train": VECTORS * 1e305}, "not a number of usable size"),
         ({"x_train": np.full(60, np.inf, np.float16)}, "holds inf"),
         ({"x_train": VECTORS + 1j}, "complex"),
         ({"x_train": VECTORS.astype(str)}, "holds text"),
@@ -111,6 +192,7 @@ def test_a_file_can_settle_what_is_ambiguous(saved):
         ({"x_test": VECTORS, "y_test": LABELS + 1}, "label '12', which y_train lacks"),
         ({"x_test": VECTORS, "y_test": LABELS.astype(str)}, "text, and the other numbers"),
         ({"x_train": IMAGES, "x_test": IMAGES / 255, "y_test": LABELS}, "up to 1, and the other up to 255"),
+        ({"x_train": 2**62 + LABELS}, "float64 cannot tell apart"),
         ({"kind": "ranking"}, "kind must be"),
     ],
 )

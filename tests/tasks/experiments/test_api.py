@@ -119,3 +119,14 @@ def test_misuse_names_its_cause(change, error):
     arguments = {"make_model": make_model, "loss": dl.CrossEntropy(), "data": blobs(), "optimizers": ["sgd"]}
     with pytest.raises((TypeError, ValueError), match=error):
         tasks.compare(**arguments | change)
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 8, 8)])
+@pytest.mark.parametrize("optimizer", ["adam", "stochastic-lm", "bfgs", "gd"])
+def test_more_data_never_get_fewer_steps(shape, optimizer):
+    steps = []
+    for n in (2, 7, 8, 255, 999, 1000, 1560, 1570, 3200, 3201, 6400, 6401, 33_333, 33_334, 64_001, 400_000):
+        x, y = np.broadcast_to(0.0, (n, *shape)), np.broadcast_to(0.0, (n, 1))
+        runner = Runner(datasets={"d": data.Dataset("d", x, y, x, y)})
+        steps.append(presets.settings_for(runner, "d", optimizer, "defaults", {}, race=True).steps)
+    assert steps == sorted(steps) and steps[0] >= 100
