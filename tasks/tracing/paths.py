@@ -1,131 +1,130 @@
-"""Where each optimizer went, and how fast f fell: as still pictures and as a film."""
+"""Where each optimizer went: as a still picture, and as an animation."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
+from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
+from matplotlib.patches import Circle
 
 from minidl.interfaces import Array
-from minidl.tasks.reports import style
+from minidl.tasks.tracing.contours import GRID, Contours
+from minidl.tasks.tracing.convergence import draw_errors
+from minidl.tasks.tracing.drawing import Picture, count_on_x, legend_entries, picture, short
 from minidl.tasks.tracing.problems import Landscape
-from minidl.tasks.tracing.runs import SOLVED, Run
+from minidl.tasks.tracing.runs import Run
 
-GRID = 140
-ASPECT = 0.8
-SHADES = LinearSegmentedColormap.from_list("height", ["#ffffff", "#c9d3dd"])
+MAX_COORDINATES = 10
+MAX_MARKED = 100  # iterations whose trust regions and rejected steps are drawn
 FRAMES = 40
+REJECTED = "#333333"
 
 
-def paths(landscape: Landscape, runs: Sequence[Run]) -> Figure | None:
-    """One panel per optimizer, since their paths share the same valley and would hide each other."""
-    if len(landscape.start) != 2:
+def paths(landscape: Landscape, runs: Sequence[Run]) -> Picture | None:
+    """One panel per optimizer, because their paths often share a valley and would hide each other."""
+    variables = len(landscape.start)
+    if variables > MAX_COORDINATES:
         return None
-    columns = min(len(runs), 2 if len(runs) == 4 else 3)
+    columns = 2 if len(runs) == 4 else min(len(runs), 3 if len(runs) < 10 else 4)
     rows = -(-len(runs) // columns)
-    figure = Figure(figsize=(3.2 * columns + 0.6, 2.95 * rows + 0.7))
-    figure.suptitle(f"{style.literal(landscape.name)}: paths from the circle, one dot per iteration")
-    terrain = Terrain(landscape, _in_view(runs))
-    for i, run in enumerate(runs):
-        axes = figure.add_subplot(rows, columns, i + 1)
-        terrain.draw(axes)
-        _path(axes, run)
-        axes.set_title(f"{run.label}\nf = {run.values[-1]:.2g} at iteration {run.result.nit}", fontsize=9.5)
-        axes.label_outer()
+    width = max(3.4, 6.0 / columns)
+    title = "each variable along the run" if variables > 2 else "paths from the white dot"
+    figure = picture(landscape.name, title, width * columns + 0.2, (0.8 * width + 0.7) * rows + 0.5)
+    panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(runs))]
+    if variables > 2:
+        for axes, run in zip(panels, runs):
+            _draw_coordinates(axes, run)
+    else:
+        background = (Graph if variables == 1 else Contours)(landscape, _in_view(runs))
+        for axes, run in zip(panels, runs):
+            background.draw(axes, run.points)
+            if variables == 2:
+                _draw_trust_regions(axes, run)
+                _draw_rejected_steps(axes, run)
+            _draw_path(axes, run)
+    for axes, run in zip(panels, runs):
+        ending = f"f = {run.values[-1]:.3g} at iteration {run.result.nit}"
+        axes.set_title(f"{run.label}\n{ending}\n{run.status_in_words}", fontsize=9.5)
+    figure.legend_below(legend_entries(*panels))
     return figure
 
 
-def convergence(landscape: Landscape, runs: Sequence[Run]) -> Figure:
-    figure = Figure(figsize=(9.6, 3.9))
-    figure.suptitle(f"{style.literal(landscape.name)}: convergence")
-    left, right = figure.subplots(1, 2)
-    _falling_values(left, landscape, runs)
-    for run in runs:
-        history = run.result.history
-        sizes = np.minimum.accumulate([max(iterate.grad_norm, SOLVED**0.5) for iterate in history])
-        right.loglog([iterate.nfev for iterate in history], sizes, **run.line)
-    right.set(xlabel="evaluations of f", ylabel="best gradient norm so far")
-    figure.legend(loc="outside right center")
-    return figure
-
-
-def film(landscape: Landscape, runs: Sequence[Run]) -> Iterator[Figure]:
+def animation(landscape: Landscape, runs: Sequence[Run]) -> Iterator[Picture]:
     """One figure, advanced frame by frame. Time speeds up, so that short runs and long ones both show."""
-    is_flat = len(landscape.start) == 2
-    figure = Figure(figsize=(9.6 if is_flat else 6.4, 3.9), dpi=90)
-    lines = _falling_values(figure.add_subplot(1, 1 + is_flat, 1 + is_flat), landscape, runs)
-    figure.legend(loc="outside right center")
-    if is_flat:
-        axes = figure.add_subplot(1, 2, 1)
-        Terrain(landscape, _in_view(runs)).draw(axes)
-        lines += [_path(axes, run) for run in runs]
+    has_map = len(landscape.start) <= 2
+    figure = picture(landscape.name, "", 9.6 if has_map else 6.4, 4.0)
+    figure.set_dpi(90)
+    lines = draw_errors(figure.add_subplot(1, 1 + has_map, 1 + has_map), landscape, runs)
+    figure.legend_below({run.legend_label: line for run, line in zip(runs, lines)})
+    if has_map:
+        axes, points = figure.add_subplot(1, 2, 1), _in_view(runs)
+        (Graph if len(landscape.start) == 1 else Contours)(landscape, points).draw(axes, points)
+        lines += [_draw_path(axes, run) for run in runs]
     whole = [np.asarray(line.get_xydata()) for line in lines]
-    title = figure.suptitle(" ")
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
+    figure.fix_layout()
     longest = max(run.result.nit for run in runs)
     for iteration in np.unique(np.geomspace(1, longest + 1, FRAMES).round().astype(int)) - 1:
-        title.set_text(f"{style.literal(landscape.name)}: iteration {iteration}")
+        figure.suptitle(f"{short(landscape.name)}: iteration {iteration}")
         for line, points in zip(lines, whole):
             line.set_data(*points[: iteration + 1].T)
         yield figure
 
 
-class Terrain:
-    """The contours of f around some points."""
+class Graph:
+    """The graph of a function of one variable, around some points. It is drawn where `Contours` would be."""
 
     def __init__(self, landscape: Landscape, points: Array) -> None:
-        self.landscape = landscape
-        points = np.vstack([points, *landscape.minima])
-        low, high = points.min(axis=0), points.max(axis=0)
-        span = np.where(high > low, high - low, (high - low).max() or 1.0)
-        if span.max() < 10 * span.min():  # like units get like scales, so that right angles look right
-            span = max(span[0], span[1] / ASPECT) * np.array([1, ASPECT])
-        self.x, self.y = ((low + high) / 2 + np.linspace(-0.6 * span, 0.6 * span, GRID)).T
-        problem = landscape.problem()
-        with np.errstate(all="ignore"):
-            f = np.ma.masked_invalid([[problem.value(np.array([x, y])) for x in self.x] for y in self.y])
-        # Levels that split the area unevenly, with more of them near the bottom, suit any scale of f.
-        self.f, self.levels = f, np.unique(np.quantile(f.compressed(), np.linspace(0, 1, 15) ** 2))
+        margin = 0.3 * np.ptp(points) or 0.3 * abs(points).max() or 1.0
+        self.x = np.linspace(points.min() - margin, points.max() + margin, 3 * GRID)
+        self.f = landscape.values(self.x[:, None])
+        self.start = landscape.start[0], landscape.values([landscape.start])[0]
+        depth = self.start[1] - self.f[np.isfinite(self.f)].min(initial=self.start[1])
+        depth = depth or np.ptp(self.f[np.isfinite(self.f)]) or 1.0
+        self.limits = self.start[1] - 1.1 * depth, self.start[1] + 0.5 * depth
 
-    def draw(self, axes: Axes) -> None:
-        if len(self.levels) > 1:
-            shades = SHADES(np.linspace(0, 1, len(self.levels) - 1))
-            axes.contourf(self.x, self.y, self.f, self.levels, colors=shades)
-            axes.contour(
-                self.x, self.y, self.f, self.levels[1:], colors="#aab4bf", linewidths=0.4, linestyles="-"
-            )
-        axes.plot(*self.landscape.start, "o", color="black", markerfacecolor="white", zorder=4)
-        for minimum in self.landscape.minima:
-            axes.plot(*minimum, "*", color="black", markersize=9, zorder=4)
-        axes.set(xlim=self.x[[0, -1]], ylim=self.y[[0, -1]], xlabel="$x_1$", ylabel="$x_2$")
-        axes.set_box_aspect(ASPECT)
-        axes.grid(False)
+    def draw(self, axes: Axes, path: Array) -> None:
+        axes.plot(self.x, self.f, color="#a3aeba", linewidth=1.2)
+        axes.plot(*self.start, "o", color="black", markerfacecolor="white", zorder=4)
+        axes.set(xlim=self.x[[0, -1]], ylim=self.limits, xlabel="x", ylabel="f")
+        axes.locator_params(nbins=4, steps=[1, 2, 5, 10])
 
 
 def _in_view(runs: Sequence[Run]) -> Array:
-    """A run that blows up may leave the picture: only points no higher than the start set its frame."""
-    return np.vstack([run.points[run.values <= run.values[0]] for run in runs])
+    return np.vstack([run.points[run.in_view] for run in runs])
 
 
-def _path(axes: Axes, run: Run) -> Line2D:
-    return axes.plot(*run.points.T, marker="o", markersize=2.8, linewidth=1.2, **run.line)[0]
+def _draw_path(axes: Axes, run: Run) -> Line2D:
+    x, y = run.points.T if run.points.shape[1] == 2 else (run.points[:, 0], run.values)
+    return axes.plot(x, y, marker="o", markersize=2.8, linewidth=1.2, color=run.line["color"], zorder=3)[0]
 
 
-def _falling_values(axes: Axes, landscape: Landscape, runs: Sequence[Run]) -> list[Line2D]:
-    lowest, name = landscape.lowest, "f"
-    if lowest is None:
-        lowest, name = min(run.values.min() for run in runs), "f − the lowest f found"
-    floor = max(SOLVED, float(np.spacing(abs(lowest))))
-    start = max(runs[0].values[0] - lowest, floor)
-    lines = [
-        axes.semilogy(np.clip(run.values - lowest, floor, 1e6 * start), label=run.label, **run.line)[0]
-        for run in runs
-    ]
-    axes.set_xscale("symlog", linthresh=1, linscale=0.3)
-    axes.set(xlabel="iterations", ylabel=name, xlim=(0, None))
-    return lines
+def _draw_trust_regions(axes: Axes, run: Run) -> None:
+    """Around each iterate, the region ‖p‖ ≤ Δ from which its step was taken."""
+    for before, after in pairwise(run.result.history[: MAX_MARKED + 1]):
+        if after.radius is not None:
+            circle = Circle(
+                before.x, after.radius, fill=False, color=run.line["color"], alpha=0.5, linewidth=0.7
+            )
+            axes.add_artist(circle)
+    if run.result.history[-1].radius is not None:
+        axes.plot([], [], "o", color="grey", markerfacecolor="none", markersize=11, label="trust region")
+
+
+def _draw_rejected_steps(axes: Axes, run: Run) -> None:
+    steps = pairwise(run.result.history[: MAX_MARKED + 1])
+    tries = [(before.x, before.x + p) for before, after in steps for p in getattr(after.step, "rejected", ())]
+    if tries:
+        axes.add_collection(LineCollection(tries, colors=REJECTED, linestyles=":", linewidths=0.7))
+        axes.plot(*np.array(tries)[:, 1].T, "x", color=REJECTED, markersize=4, label="rejected step")
+
+
+def _draw_coordinates(axes: Axes, run: Run) -> None:
+    for i, coordinate in enumerate(run.points.T):
+        axes.plot(
+            coordinate, marker="o", markersize=2, linewidth=1.2, color=f"C{i}", label=f"$x_{{{i + 1}}}$"
+        )
+    count_on_x(axes)

@@ -7,11 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from minidl.interfaces import Array
-from minidl.optim import SearchStep, StrongWolfe, Trial
-from minidl.tasks.reports import style
+from minidl.optim import Armijo, SearchStep, StrongWolfe, Trial
+from minidl.tasks.tracing.drawing import Picture, legend_entries, picture
 from minidl.tasks.tracing.problems import Landscape
 from minidl.tasks.tracing.runs import Run
 
@@ -19,32 +18,31 @@ MAX_PANELS = 3
 ACCEPTABLE, BOUND = "#cdebd3", "#b2182b"
 
 
-def line_searches(landscape: Landscape, runs: Sequence[Run]) -> Figure | None:
-    """For each optimizer with a Wolfe search, φ above and φ′ below."""
-    chosen = [(run, i) for run in runs if (i := _telling_iteration(run))][:MAX_PANELS]
+def line_searches(landscape: Landscape, runs: Sequence[Run]) -> Picture | None:
+    """For each optimizer with a Wolfe or an Armijo search, φ above and φ′ below."""
+    chosen = [(run, i) for run in runs if (i := _clearest_iteration(run))][:MAX_PANELS]
     if not chosen:
         return None
-    figure = Figure(figsize=(3.4 * len(chosen) + 2.8, 5.4))
-    figure.suptitle(f"{style.literal(landscape.name)}: one line search, φ(α) = f(x + αd)")
+    figure = picture(landscape.name, "one line search, φ(α) = f(x + αd)", 3.4 * len(chosen) + 1, 5.0)
     panels = figure.subplots(2, len(chosen), sharex="col", squeeze=False, height_ratios=[3, 2])
     for (run, iteration), (top, bottom) in zip(chosen, panels.T):
         _draw(top, bottom, landscape, run, iteration)
-    entries = [entry for axes in panels[:, 0] for entry in zip(*axes.get_legend_handles_labels())]
-    figure.legend(*zip(*entries), loc="outside lower center", ncols=3)
+    figure.legend_below(legend_entries(*panels.flat))
     return figure
 
 
-def _telling_iteration(run: Run) -> int | None:
-    """The earliest of the longest searches, among those whose trials fit on one linear axis."""
-    if not isinstance(getattr(run.optimizer, "line_search", None), StrongWolfe):
+def _clearest_iteration(run: Run) -> int | None:
+    """The first search with the most trials, among those whose trials lie far enough apart to draw."""
+    if not isinstance(getattr(run.optimizer, "line_search", None), StrongWolfe | Armijo):
         return None
     scores = {}
     for i, (before, after) in enumerate(pairwise(run.result.history), start=1):
         step = after.step
-        if isinstance(step, SearchStep) and step.accepted and before.fun - after.fun > 1e-9 * abs(before.fun):
+        if isinstance(step, SearchStep) and before.fun - after.fun > 1e-9 * abs(before.fun):
             alphas = sorted(trial.alpha for trial in step.search)
-            legible = np.diff(alphas).min() > alphas[-1] / 25 and step.step_size > alphas[-1] / 5
-            scores[i] = legible, len(alphas)
+            # With an `lr`, the step that was taken is none of the trials.
+            if step.step_size in alphas[1:] and np.diff(alphas).min() > alphas[-1] / 14:
+                scores[i] = step.step_size > alphas[-1] / 5, len(alphas)
     return max(scores, key=scores.__getitem__, default=None)
 
 
@@ -53,28 +51,33 @@ def _draw(top: Axes, bottom: Axes, landscape: Landscape, run: Run, iteration: in
     step, search = after.step, vars(run.optimizer)["line_search"]
     assert isinstance(step, SearchStep)
     start, *trials = step.search
-    alpha = np.linspace(0, max(2 * step.step_size, *(1.08 * trial.alpha for trial in trials)), 800)
-    phi, slope = _along(landscape, before.x, (after.x - before.x) / step.step_size, alpha)
+    alpha = np.linspace(0, max(2 * step.step_size, *(1.08 * trial.alpha for trial in trials)), 400)
+    phi, slope = _along(landscape, before.x, after.direction, alpha)
 
     ceiling = start.value + search.c1 * alpha * start.slope
-    band = search.c2 * abs(start.slope)
-    acceptable = (phi <= ceiling) & (np.abs(slope) <= band)
+    top.plot(alpha, ceiling, "--", color=BOUND, linewidth=1, label="decrease: φ ≤ φ(0) + c₁αφ′(0)")
+    acceptable, rule = phi <= ceiling, "Armijo"
+    if isinstance(search, StrongWolfe):
+        band = search.c2 * abs(start.slope)
+        acceptable, rule = acceptable & (np.abs(slope) <= band), f"Wolfe, c₂ = {search.c2:g}"
+        for bound in (band, -band):
+            bottom.axhline(
+                bound, linestyle=":", color=BOUND, linewidth=1.2, label="curvature: |φ′| ≤ c₂|φ′(0)|"
+            )
 
     for axes, curve in ((top, phi), (bottom, slope)):
-        region = "both Wolfe conditions hold" if axes is top else None
         across = axes.get_xaxis_transform()
-        axes.fill_between(alpha, 0, 1, where=acceptable, color=ACCEPTABLE, transform=across, label=region)
+        axes.fill_between(
+            alpha, 0, 1, where=acceptable, color=ACCEPTABLE, transform=across, label="acceptable α"
+        )
         axes.plot(alpha, curve, color=run.line["color"])
-    top.plot(alpha, ceiling, "--", color=BOUND, linewidth=1, label="decrease: φ ≤ φ(0) + c₁αφ′(0)")
-    bottom.axhline(band, linestyle=":", color=BOUND, linewidth=1.2, label="curvature: |φ′| ≤ c₂|φ′(0)|")
-    bottom.axhline(-band, linestyle=":", color=BOUND, linewidth=1.2)
 
-    depth = start.value - np.nanmin(phi)
+    depth = start.value - min(phi[np.isfinite(phi)].min(), after.fun)
     top.set(ylim=(start.value - 1.15 * depth, start.value + 1.3 * depth), ylabel="φ(α)")
-    top.set_title(f"{run.label}, iteration {iteration} (c₂ = {search.c2:g})")
-    steepest = max(abs(start.slope), -np.nanmin(slope))
+    top.set_title(f"{run.label}\niteration {iteration} ({rule})", fontsize=9.5)
+    steepest = -slope[np.isfinite(slope)].min()
     bottom.set(xlim=alpha[[0, -1]], ylim=(-1.3 * steepest, 1.6 * steepest), xlabel="α", ylabel="φ′(α)")
-    bottom.locator_params(axis="x", nbins=5)
+    bottom.locator_params(axis="x", nbins=4)
     _mark(top, trials, step.step_size)
 
 

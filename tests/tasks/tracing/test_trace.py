@@ -1,22 +1,38 @@
+"""The runs behind the pictures, the files, and the command."""
+
+import csv
+import math
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import minidl as dl
-from minidl.tasks.tracing import PICTURES, problems, trace
-from minidl.tasks.tracing.runs import race
+from minidl import optim
+from minidl.tasks.runs.entries import factories
+from minidl.tasks.tracing import problems
+from minidl.tasks.tracing.api import trace
+from minidl.tasks.tracing.runs import run_all
+from tests.tasks.helpers import minidl, read
 
 MINE = """
-import numpy as np
+import math
 from minidl import optim
 
-def bowl(x):
-    return x[0] ** 2 - np.log(x[0]) + 3 * x[1] ** 2 - 5
+def well(x):
+    return (x[0] ** 2 - 1) ** 2 + x[1] ** 2
+
+def slope(x):
+    return [4 * x[0] * (x[0] ** 2 - 1), 2 * x[1]]
+
+def barrier(x):
+    return x[0] - math.log(x[0])
 
 class Plain:
     def step(self, objective, w):
         f, g = objective.value_and_grad(w)
-        w -= 0.1 * g
+        w -= 0.25 * g
         return optim.Step(f)
 """
 
@@ -27,87 +43,124 @@ def mine(tmp_path):
     return tmp_path / "mine.py"
 
 
-@pytest.fixture(scope="module")
-def rosenbrock():
-    landscape = problems.rosenbrock()
-    return landscape, race(landscape, ["cg", "lm"], 100, None)
+def run(fun, x0, optimizer, steps=100, lr=None, **derivatives):
+    """One run, without the cost of drawing it."""
+    return run_all(problems.find(fun, x0, **derivatives), factories([optimizer]), {}, steps, lr)[0]
 
 
 @pytest.mark.parametrize("name", problems.LANDSCAPES)
-def test_each_problem_has_the_jacobian_and_the_minima_that_it_claims(name):
+def test_each_problem_has_the_derivatives_and_the_minima_that_it_claims(name):
     landscape = problems.find(name, None)
-    dl.check_jacobian(landscape.fun, landscape.jac, np.add(landscape.start, 0.3)).assert_ok()
-    for minimum in landscape.minima:
-        assert landscape.problem().value(np.array(minimum, dtype=float)) < 1e-9
+    x, jac = np.add(landscape.start, 0.3), landscape.derivatives["jac"]
+    dl.check_jacobian(lambda x: np.array(landscape.fun(x)), lambda x: np.array(jac(x), float), x).assert_ok()
+    differenced = replace(landscape, derivatives={"jac": jac}).problem().hessian(x)
+    assert landscape.problem().hessian(x) == pytest.approx(differenced, rel=1e-5)
+    assert np.all(landscape.values(landscape.minima) < 1e-9)
 
 
-def test_all_pictures_and_the_film_are_written(tmp_path, capsys):
-    written = trace("quadratic", ["lbfgs", "lm"], out=tmp_path / "new", steps=3, gif=True)
-    assert [path.name for path in written] == [
-        *(f"quadratic-{name}.png" for name in PICTURES),
-        "quadratic.gif",
-    ]
-    with Image.open(written[-1]) as film:
-        assert film.n_frames == 4
-    assert "converged" in capsys.readouterr().out
+def test_a_run_is_that_of_minimize_and_leaves_the_given_optimizer_as_it_was():
+    def fun(x, a):
+        return np.cosh(x - a).sum()
+
+    derivatives = {"jac": lambda x, a: np.sinh(x - a), "args": (2.0,)}
+    expected, given = optim.minimize(fun, [0, 1], method=optim.LBFGS(), **derivatives), optim.LBFGS()
+    for optimizer in ("L-BFGS-B", given, given, optim.LBFGS):
+        result = run(fun, [0, 1], optimizer, **derivatives).result
+        assert (result.nfev, result.status, *result.x) == (expected.nfev, "converged", *expected.x)
 
 
-def test_a_picture_with_nothing_to_show_is_left_out(tmp_path):
-    written = trace("network", ["adam"], out=tmp_path, steps=3, lr=0.01)
-    assert [path.name for path in written] == ["network-convergence.png", "network-spectra.png"]
-
-
-def test_a_users_function_and_optimizer_and_a_run_that_blows_up(mine, tmp_path, capsys):
-    written = trace(f"{mine}:bowl", ["gd", "lbfgs"], out=tmp_path, start=[2, 1], steps=20, lr=5)
-    assert len(written) == 4
-    assert "not_finite" in capsys.readouterr().out
-    (run,) = race(problems.find(f"{mine}:bowl", [2, 1]), [f"{mine}:Plain"], 100, None)
-    assert run.points[-1] == pytest.approx([0.5**0.5, 0], abs=1e-5)
-
-
-def test_the_chosen_rate_is_the_fastest_stable_one():
-    (run,) = race(problems.quadratic(), ["gd"], 50, None)
-    assert run.lr == 0.1  # the next on the grid is past 2/18
-
-
-def test_the_paths_are_the_iterates(rosenbrock):
-    for axes, run in zip(PICTURES["paths"](*rosenbrock).axes, rosenbrock[1], strict=True):
-        drawn = axes.lines[-1].get_xydata()
-        assert len(drawn) == run.result.nit + 1
-        assert drawn[[0, -1]].ravel() == pytest.approx([-1.2, 1, 1, 1], abs=1e-6)
-
-
-def test_only_the_accepted_trial_lies_in_the_wolfe_region(rosenbrock):
-    top = PICTURES["line-search"](*rosenbrock).axes[0]
-    regions = [path.vertices[:, 0] for path in top.collections[0].get_paths()]
-    alphas = [text.get_position()[0] for text in top.texts]
-    inside = [any(region.min() <= alpha <= region.max() for region in regions) for alpha in alphas]
-    assert len(inside) > 1
-    assert inside == [False] * (len(inside) - 1) + [True]
-    assert np.interp(alphas[-1], *top.lines[0].get_data()) == pytest.approx(
-        top.texts[-1].get_position()[1], 1e-4
-    )
-
-
-def test_the_spectra_of_the_quadratic_are_its_eigenvalues():
-    landscape = problems.quadratic()
-    for axes in PICTURES["spectra"](landscape, race(landscape, ["lm"], 5, None)).axes:
-        assert set(axes.lines[0].get_ydata().round(6)) == {1, 18}
+@pytest.mark.parametrize("unit", [1, 1e9, 1e-4])
+def test_the_chosen_rate_is_the_fastest_stable_one_in_any_units(unit):
+    curvatures = unit * np.array([1, 18])
+    found = run(lambda x: curvatures @ x**2 / 2, [4, 1], "gd", 30, jac=lambda x: curvatures * x)
+    assert found.lr == pytest.approx(0.1 / unit)  # the next on the grid is past 2/18
 
 
 @pytest.mark.parametrize(
-    ("problem", "settings", "words"),
+    ("fun", "x0", "expected"),
     [
-        ("valley", {}, "unknown problem"),
-        ("beale", {"start": [1, 2, 3]}, "2 variables"),
-        ("beale", {"start": [1, np.nan]}, "finite"),
-        ("beale", {"optimizers": ["adm"]}, "adm"),
-        ("{mine}:bowl", {}, "--start"),
-        ("{mine}:bowl", {"start": [-1, 0]}, "not finite at the start"),
-        ("{mine}:bowl", {"start": [1] * 201}, "at most 200"),
+        (lambda x: x[0] ** 2 - x[1] ** 2, [1, 0], "saddle point"),
+        (lambda x: 1e4 + 1e3 * ((x[0] - 50) ** 2 - 1e-3 * x[1] ** 2), [49, 0], "saddle point"),
+        (lambda x: [x[0] ** 2 - 1, x[1], x[2]], [0, 1, 2], "saddle point"),
+        (lambda x: np.cos(x).sum(), [0, 0], "maximum"),
+        (lambda x: np.cos(x), 0, "maximum"),
+        (lambda x: np.cos(x).sum(), [3, 2], None),
+        (lambda x: 100 + (x @ x - 1) ** 2, [0.3, 2], None),  # a ring of minima: one eigenvalue is 0
+        (lambda x: (x**4).sum(), [1, 2], None),
+        (lambda x: 1.0, [0, 0], None),
     ],
 )
-def test_bad_input_is_refused_before_anything_is_written(problem, settings, words, mine, tmp_path):
-    with pytest.raises(ValueError, match=words):
-        trace(problem.format(mine=mine), out=tmp_path / "new", **settings)
+def test_a_stationary_point_that_is_no_minimum_is_named(fun, x0, expected):
+    found = run(fun, x0, "bfgs")
+    assert found.false_minimum == expected
+    assert not expected or (expected in found.result.message and not found.result.success)
+
+
+def test_a_run_that_is_only_passing_a_saddle_has_not_ended_on_it():
+    assert run(lambda x: x[0] ** 2 - x[1] ** 2, [100, 1e-3], "gd", steps=12, lr=0.3).status == "max_iter"
+
+
+def test_a_function_that_raises_outside_its_domain_is_undefined_there(mine):
+    assert run(f"{mine}:barrier", [5], "gd", lr=10).status == "not_finite"
+    assert run(f"{mine}:barrier", [5], f"{mine}:Plain", lr=10).result.x == pytest.approx(1, abs=1e-5)
+
+
+def test_the_command_takes_a_gradient_and_settings_and_writes_its_numbers(mine, tmp_path):
+    options = ["--start", "0,1", "--optimizers", "gd,bfgs", "--set", "gd.lr=0.25", "--steps", 3, "--gif"]
+    outcome = minidl("trace", f"{mine}:well", "--jac", f"{mine}:slope", *options, "--out", tmp_path / "out")
+    assert outcome.code == 0 and "ended on a saddle point" in outcome.out
+
+    with (tmp_path / "out/well-iterates.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["optimizer"] == "gd"]
+    assert [(float(row["x2"]), int(row["nfev"])) for row in rows] == [(1, 1), (0.5, 2), (0.25, 3), (0.125, 4)]
+    results = read(tmp_path / "out/well-results.json")["results"]
+    assert (results["gd"]["settings"], results["gd"]["x"]) == ({"lr": 0.25}, [0, 0.125])
+    assert results["bfgs"]["status"] == "ended on a saddle point"
+    with Image.open(tmp_path / "out/well.gif") as animation:
+        assert animation.n_frames == 4
+
+
+def test_saving_keeps_the_files_of_another_trace_and_users_text_stays_text(tmp_path):
+    def shown(x0):
+        return trace(lambda x: x @ x, np.full(11, x0), {"=<b>$a$": optim.SGD(0.1)}, steps=2)
+
+    first = shown(1)
+    assert "<b>" not in first._repr_html_() and first._repr_html_().count("<img") == 2
+    written = {path.name: path.read_bytes() for path in first.save(tmp_path)}
+    assert list(written) == ["f-convergence.png", "f-spectra.png", "f-iterates.csv", "f-results.json"]
+    assert b"\n'=<b>" in written["f-iterates.csv"]
+    first.save(tmp_path)
+    with pytest.raises(FileExistsError):
+        shown(2).save(tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == written
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("valley", "unknown problem"),
+        ("beale --start 1,2,3", "2 variables"),
+        ("beale --start 1,nan", "finite"),
+        ("beale --optimizers adm", "adm"),
+        ("beale --optimizers cg --set memory=3", "memory"),
+        ("beale --jac {mine}:slope", "takes no jac"),
+        ("{mine}:well", "--start"),
+        ("{mine}:well --start 1,2 --optimizers lm", "residuals"),
+        ("{mine}:well --start 1,2 --jac {mine}:well", "jac must return shape"),
+        ("{mine}:barrier --start -1", "mine.py, line"),
+        ("{mine}:well --start 1e200,0", "not finite at the start"),
+        ("{mine}:well --start " + ",".join("1" * 201), "at most 200"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_bad_input_is_refused_before_anything_is_written(arguments, words, mine, tmp_path):
+    outcome = minidl(
+        "trace", *(part.format(mine=mine) for part in arguments.split()), "--out", tmp_path / "new"
+    )
+    assert outcome.code == 1 and words in outcome.error
     assert not (tmp_path / "new").exists()
+
+
+def test_two_optimizers_of_one_class_need_labels():
+    with pytest.raises(ValueError, match="two optimizers are called SGD"):
+        trace(math.cos, 1, [optim.SGD(0.1), optim.SGD(0.2)])
