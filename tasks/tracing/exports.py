@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from minidl.tasks.runs.results import as_json, csv_text
+from minidl.tasks.tracing.drawing import png
 from minidl.tasks.tracing.problems import Landscape
 from minidl.tasks.tracing.runs import Run
 
@@ -45,11 +46,7 @@ def results_json(landscape: Landscape, runs: Sequence[Run]) -> bytes:
 
 
 def gif(figures: Iterable[Figure]) -> bytes:
-    frames = []
-    for figure in figures:
-        figure.savefig(pixels := io.BytesIO(), format="rgba", dpi="figure")
-        size = figure.canvas.get_width_height()
-        frames.append(Image.frombytes("RGBA", size, pixels.getvalue()).convert("RGB"))
+    frames = [Image.open(io.BytesIO(png(figure))).convert("RGB") for figure in figures]
     # One palette serves all frames, or the colours would flicker.
     palette = frames[-1].quantize(method=Image.Quantize.FASTOCTREE)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)

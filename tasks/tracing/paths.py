@@ -56,8 +56,7 @@ def paths(landscape: Landscape, runs: Sequence[Run]) -> Picture | None:
 def animation(landscape: Landscape, runs: Sequence[Run]) -> Iterator[Picture]:
     """One figure, advanced frame by frame. Time speeds up, so that short runs and long ones both show."""
     has_map = len(landscape.start) <= 2
-    figure = picture(landscape.name, "", 9.6 if has_map else 6.4, 4.0)
-    figure.set_dpi(90)
+    figure = picture(landscape.name, "", 8.4 if has_map else 6.4, 3.6)
     lines = draw_errors(figure.add_subplot(1, 1 + has_map, 1 + has_map), landscape, runs)
     figure.legend_below({run.legend_label: line for run, line in zip(runs, lines)})
     if has_map:

@@ -118,6 +118,7 @@ def test_the_command_takes_a_gradient_and_settings_and_writes_its_numbers(mine, 
     assert results["bfgs"]["status"] == "ended on a saddle point"
     with Image.open(tmp_path / "out/well.gif") as animation:
         assert animation.n_frames == 4
+        assert np.asarray(animation.convert("L"))[:, :3].min() > 240  # the margin is white
 
 
 def test_saving_keeps_the_files_of_another_trace_and_users_text_stays_text(tmp_path):
