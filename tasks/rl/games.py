@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -27,9 +28,9 @@ class Game:
     env_id: str
     input_shape: Shape
     actions: int
-    scale: float | tuple[float, ...] = 1.0
-    shift: float | tuple[float, ...] = 0.0
-    """The network's inputs are scale · observation + shift."""
+    scale: float | Sequence[float] = 1.0
+    centre: float | Sequence[float] = 0.0
+    """The network's inputs are scale · (observation − centre)."""
     reward_unit: float = 1.0
     """The network's outputs are Q-values divided by this."""
     time_limit: int | None = None
@@ -63,15 +64,13 @@ class Game:
 
     def inputs(self, states: NDArray[Any]) -> NDArray[Any]:
         """Stacked observations, (N, stack, *frame shape), as the network takes them."""
-        scale, shift = self._scale_and_shift
-        x = states.reshape(-1, *self.input_shape) * scale
-        return np.asarray(x if shift is None else x + shift)
+        scale, centre = self._scale_and_centre
+        x = states.reshape(-1, *self.input_shape)
+        return np.asarray((x if centre is None else x - centre) * scale)
 
     @cached_property
-    def _scale_and_shift(self) -> tuple[NDArray[Any], NDArray[Any] | None]:
-        if np.any(self.shift):  # scale · x and shift may nearly cancel, so this takes float64
-            return np.array(self.scale), np.array(self.shift)
-        return np.array(self.scale, np.float32), None
+    def _scale_and_centre(self) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        return np.array(self.scale, np.float32), np.array(self.centre) if np.any(self.centre) else None
 
     def random_action(self, rng: np.random.Generator) -> int:
         if self.exploration is None:
@@ -95,20 +94,15 @@ class Game:
 
     def on_observations(self, model: Sequential) -> Sequential:
         """A copy of the model for saving. It takes raw observations, and gives Q in the game's own units."""
-        if np.abs(self.shift).max() * np.finfo(model.dtype).eps > 0.01:
-            raise ValueError(
-                f"feature {np.abs(self.shift).argmax()} of {self.name}'s observations varies by so little "
-                f"of its size that {model.dtype} loses the changes: use float64, or subtract its mean"
-            )
-        last = [Rescale(self.reward_unit, 0.0)] if self.reward_unit != 1 else []
-        layers = [Rescale(self.scale, self.shift), *model.layers, *last]
+        last = [Rescale(self.reward_unit)] if self.reward_unit != 1 else []
+        layers = [Rescale(self.scale, centre=self.centre), *model.layers, *last]
         copy = Sequential(layers, dtype=model.dtype, backend=model.backend)
         copy.params = model.params
         return copy
 
     def unscaled(self) -> Game:
         """This game for a model that does its own scaling, as a saved one does."""
-        return replace(self, scale=1.0, shift=0.0, reward_unit=1.0)
+        return replace(self, scale=1.0, centre=0.0, reward_unit=1.0)
 
 
 # The cart's position and the pole's angle are scaled by the limits that end an episode.
@@ -132,7 +126,7 @@ def find(name: str) -> Game:
     with env:
         _require_playable(name, env)
         play = RandomPlay(CheckedVectors(env, name))
-    scale, shift = play.scale_and_shift()
+    scale, centre = play.scale_and_centre()
     has_limit = env.spec is not None and env.spec.max_episode_steps is not None
     return Game(
         name,
@@ -140,7 +134,7 @@ def find(name: str) -> Game:
         scale.shape,
         gym.spaces.flatdim(env.action_space),
         tuple(scale.tolist()),
-        tuple(shift.tolist()),
+        tuple(centre.tolist()),
         play.reward_unit(),
         time_limit=None if has_limit else max(TIME_LIMIT, play.horizon()),
     )

@@ -30,7 +30,8 @@ class Episodes(IntEnum):
 
 def q_values(model: Sequential, x: NDArray[Any]) -> NDArray[Any]:
     """Q(s, ·) for each state, on the host. `Game.require_fit` has already checked the shapes."""
-    q = model.network.infer(model.params, model.backend.asarray(x, model.dtype))
+    x = model.inputs(x) if model.network.exact_inputs else model.backend.asarray(x, model.dtype)
+    q = model.network.infer(model.params, x)
     return np.asarray(model.backend.to_host(q))
 
 

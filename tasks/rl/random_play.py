@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,7 +29,8 @@ class RandomPlay:
 
     def __init__(self, env: Env) -> None:
         self.space: Any = env.observation_space
-        self.low, self.high = np.full(self.space.shape, np.inf), np.full(self.space.shape, -np.inf)
+        self.low: NDArray[Any] = np.full(gym.spaces.flatdim(self.space), np.inf)
+        self.high = -self.low
         self.rewards: list[float] = []
         self.lengths: list[int] = []
         """The steps in each episode that ended."""
@@ -48,8 +50,8 @@ class RandomPlay:
     def _record(self, observation: NDArray[Any]) -> None:
         self.low, self.high = np.minimum(self.low, observation), np.maximum(self.high, observation)
 
-    def scale_and_shift(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """For each feature x, the numbers that bring scale · x + shift between −1 and 1."""
+    def scale_and_centre(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """For each feature x, the numbers that bring scale · (x − centre) between −1 and 1."""
         low, high, dtype = self.low, self.high, self.space.dtype
         centre = np.where((low <= 0) & (high >= 0), 0.0, (low + high) / 2)  # one-hot stays 0 and 1
         seen = np.maximum(high - centre, centre - low)
@@ -59,7 +61,7 @@ class RandomPlay:
         constant = seen <= (4 * np.finfo(dtype).eps if dtype.kind == "f" else 0) * np.abs(centre)
         guessed = np.where(declared < NO_BOUND, declared, np.maximum(np.abs(centre), 1))
         radius = np.where(constant, guessed, np.minimum(HEADROOM * seen, declared))
-        return 1 / radius, -centre / radius
+        return 1 / radius, centre
 
     def reward_unit(self) -> float:
         """1, unless all the rewards are smaller than that, or most of those that are not 0 are larger."""

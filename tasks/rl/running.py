@@ -103,8 +103,8 @@ def _scaled_for(game: games.Game, model: Sequential, checkpoint: Checkpoint | No
     if checkpoint and checkpoint.path.exists():
         first, *others = archive.read(checkpoint.path)[0]["model"]["layers"]  # from Game.on_observations
         unit = others[-1]["settings"]["scale"][0] if len(others) > len(model.layers) else 1.0
-        scale, shift = (tuple(first["settings"][name]) for name in ("scale", "shift"))
-        return replace(game, scale=scale, shift=shift, reward_unit=unit)
+        rescale = Rescale(**first["settings"])
+        return replace(game, scale=rescale.scale, centre=rescale.centre, reward_unit=unit)
     return game.unscaled() if isinstance(model.layers[0], Rescale) else game
 
 

@@ -126,7 +126,8 @@ def test_the_unit_of_the_rewards_changes_only_the_unit_of_the_results(unit, regi
 
 
 def test_a_saved_agent_plays_as_its_run_was_scored_and_can_be_trained_further(register, tmp_path):
-    task = register(Pole, observe=lambda x: 3 * x + 300, pay=lambda r: 50 * r)
+    far_from_zero = {"space": Box(0, np.inf, (4,), float), "observe": lambda x: x.astype(float) + 1e9}
+    task = register(Pole, **far_from_zero, pay=lambda r: 50 * r)
     game = rl.find(task)
     first = game.inputs(game.make().reset(seed=0)[0])
     assert np.abs(first).max() < 1 and np.ptp(first) > 0.01
@@ -135,6 +136,7 @@ def test_a_saved_agent_plays_as_its_run_was_scored_and_can_be_trained_further(re
     saved = dl.load(tmp_path / "run.npz", "numpy")
     played = evaluate(game.unscaled(), saved, Episodes.FRESH, 0, 3)
     assert np.mean([episode.total_reward for episode in played]) == result.mean_return
+    assert result.mean_return > 50 * 15  # an agent that cannot see the changes lasts 9 steps
     assert train(task, saved, lr=1e-12).mean_return == result.mean_return
 
 
@@ -165,7 +167,6 @@ def test_an_environment_that_ends_by_itself_is_played_to_its_end(register):
         (Pole, {"observe": lambda x: x[:3]}, "does not fit"),
         (Pole, {"pay": lambda r: np.array([r, r])}, "one finite number"),
         (Pole, {"pay": lambda r: np.nan}, "one finite number"),
-        (Pole, {"space": Box(0, 2e9, (4,), float), "observe": lambda x: x + np.float64(1e9)}, "use float64"),
         (lambda env: env, {"env": Pole()}, "a new environment each time"),
     ],
 )
