@@ -57,7 +57,8 @@ def animation(landscape: Landscape, runs: Sequence[Run]) -> Iterator[Picture]:
     """One figure, advanced frame by frame. Time speeds up, so that short runs and long ones both show."""
     has_map = len(landscape.start) <= 2
     figure = picture(landscape.name, "", 8.4 if has_map else 6.4, 3.6)
-    lines = draw_errors(figure.add_subplot(1, 1 + has_map, 1 + has_map), landscape, runs)
+    errors = figure.add_subplot(1, 1 + has_map, 1 + has_map)
+    lines = draw_errors(errors, landscape, runs)
     figure.legend_below({run.legend_label: line for run, line in zip(runs, lines)})
     if has_map:
         axes, points = figure.add_subplot(1, 2, 1), _in_view(runs)
@@ -68,6 +69,7 @@ def animation(landscape: Landscape, runs: Sequence[Run]) -> Iterator[Picture]:
     longest = max(run.result.nit for run in runs)
     for iteration in np.unique(np.geomspace(1, longest + 1, FRAMES).round().astype(int)) - 1:
         figure.suptitle(f"{short(landscape.name)}: iteration {iteration}")
+        errors.set_xlim(0, 1.1 * max(iteration, 10))
         for line, points in zip(lines, whole):
             line.set_data(*points[: iteration + 1].T)
         yield figure
