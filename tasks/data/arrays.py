@@ -177,6 +177,8 @@ def _values(name: str, values: ArrayLike) -> Samples:
         array = np.array(array.tolist())
     if array.dtype.kind == "S":
         array = np.strings.decode(array, "utf-8")
+    if array.dtype.kind == "O":
+        raise ValueError(f"{name} holds missing values, or others that are not numbers of usable size")
     if array.dtype.kind not in "buifU":
         raise ValueError(f"{name} must hold real numbers or text, not {array.dtype}")
     if array.ndim == 0 or array.size == 0:

@@ -89,6 +89,8 @@ def _targets(
     if own and not targets.is_one_hot(y):
         unknown = next(name for name in classes if name not in own)
         raise ValueError(f"the label {unknown!r} is not among the model's classes")
+    if len(classes) > K:
+        raise ValueError(f"the labels name {len(classes):,} classes, but the model has {K:,} outputs")
     return labels, own or classes
 
 

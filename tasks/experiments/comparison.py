@@ -106,7 +106,8 @@ def race(
     runner.check(setups)
     check_target(runner, setups, target)
     tasks = list(dict.fromkeys(settings.task for settings in setups))
-    with folders.hold(out, {"command": "compare", "seeds": seeds, **describe(setups)}, resume) as folder:
+    plan = {"command": "compare", "seeds": seeds, **describe(setups), **runner.own_weights(setups[0])}
+    with folders.hold(out, plan, resume) as folder:
         budgets = (" or ".join(dict.fromkeys(s.budget() for s in setups if s.task == task)) for task in tasks)
         lengths = " and ".join(f"{budget} on {task}" for budget, task in zip(budgets, tasks))
         display.say(

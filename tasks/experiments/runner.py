@@ -14,7 +14,7 @@ from minidl.interfaces import Stepper
 from minidl.tasks import data, networks
 from minidl.tasks.data.arrays import Arrays, from_npz
 from minidl.tasks.data.matching import for_model
-from minidl.tasks.runs import display, folders, optimizers, plugins, ranks, supervised
+from minidl.tasks.runs import display, fingerprints, folders, optimizers, plugins, ranks, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.results import Progress, RunResult, Settings, as_json
 from minidl.tasks.runs.user_model import UserModel
@@ -106,6 +106,13 @@ class Runner:
             own = self.user_model(settings.model) or self.make_model
             if isinstance(own, UserModel) and own.has_own_weights and not own.takes_seed:
                 display.say("The model has weights of its own, and every run starts from them.")
+
+    def own_weights(self, settings: Settings) -> dict[str, str]:
+        """An entry of plan.json for a trained model, whose weights may come from a file that we cannot see."""
+        own = self.user_model(settings.model)
+        if own is None or not own.has_own_weights:
+            return {}
+        return {"the checksum of the model's weights": fingerprints.checksum(own.original().state_dict())}
 
     def run(self, settings: Settings, checkpoint: Checkpoint | None, progress: Progress) -> RunResult:
         optimizer, model = self.optimizer(settings), self.model(settings)

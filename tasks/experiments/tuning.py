@@ -67,7 +67,8 @@ class Tuning:
                 best = max(own, key=merit)
                 first, last = (metric.text(score(t)) if t.ok else t.status for t in (own[0], best))
                 rows[optimizer] = {"first trial": first, "best": last, "settings": best.settings.recipe()}
-            each = f"{len(own)} trials of {best.settings.budget()} each"
+            budgets = " or ".join(dict.fromkeys(trial.settings.budget() for trial in trials))
+            each = f"{len(own)} trials of {budgets} each"
             tables.append(
                 Table(f"{task}: {score_label(trials)}", rows, f"Each optimizer had {each}.", "optimizer")
             )

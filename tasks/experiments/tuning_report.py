@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from minidl.tasks.experiments import comparison, tuning
 from minidl.tasks.experiments.runner import Runner
@@ -27,8 +28,9 @@ def tune(
 ) -> tuple[tuning.Tuning, Path]:
     """Returns what the search found, and its folder."""
     runner.check(setups, saved=False)
-    plan = {"command": "tune", "trials": trials, "ranges": "paper" if paper else "own"}
-    with folders.hold(out, plan | comparison.describe(setups), resume) as folder:
+    plan: dict[str, Any] = {"command": "tune", "trials": trials, "ranges": "paper" if paper else "own"}
+    plan |= comparison.describe(setups) | runner.own_weights(setups[0])
+    with folders.hold(out, plan, resume) as folder:
         display.say(f"Tuning in {trials * len(setups)} runs, into {folder}")
         found = tuning.search(runner, setups, trials, folder, paper=paper, keep=keep)
         ranks.first(_write, found, setups, folder)

@@ -73,6 +73,14 @@ def test_train_reports_what_its_saved_model_does():
     assert (result["status"], result["settings"]["epochs"]) == ("finished", 5) and result["seconds"] > 0
 
 
+def test_a_model_of_a_built_in_set_takes_what_load_gives():
+    outcome = minidl("train", "digits", "--epochs", 3, "--out", "o")
+    digits, model = data.load("digits"), dl.load("o/checkpoint.npz")
+    accuracy = np.mean(model(digits.x_test).argmax(axis=1) == digits.y_test)
+    assert read(Path("o/result.json"))["test_accuracy"] == accuracy > 0.7
+    assert "classification, 10 classes" in outcome.out
+
+
 def test_a_regression_in_awkward_units_is_learned_and_predicted_in_them():
     x = np.random.default_rng(0).uniform(150, 450, (400, 2))
     y = 3000 + 800 * np.sin(x[:, 0] / 60) + 2 * x[:, 1]

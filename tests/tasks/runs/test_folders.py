@@ -130,6 +130,17 @@ def test_the_command_that_tune_prints_uses_its_tuning_and_budget():
     assert minidl(*COMPARE).code == 0
 
 
+def test_a_race_from_other_trained_weights_is_refused():
+    Path("net.py").write_text("import minidl as dl\ndef make():\n    return dl.load('trained.npz')\n")
+    model = dl.Sequential([dl.Dense(5, 3)])
+    outcomes = []
+    for change in (1, 0, 1):
+        model.params += change
+        model.save("trained.npz")
+        outcomes.append(minidl(*COMPARE, "--model", "net.py:make", "--out", "o"))
+    assert "Kept 1 of 1" in outcomes[1].error and "checksum of the model's weights" in outcomes[2].error
+
+
 def scaled_loss(factor):
     class Scaled(dl.CrossEntropy):
         def losses(self, xp, z, y):
