@@ -30,6 +30,7 @@ app = typer.Typer(
 
 @app.command()
 def compare(
+    context: typer.Context,
     tasks: o.Tasks = None,
     optimizers: o.Optimizers = None,
     seeds: Annotated[int, Option(min=1, metavar="N", help="Runs of each optimizer.")] = 3,
@@ -59,9 +60,7 @@ def compare(
 
     runner = Runner(data_dir)
     names = o.names(optimizers, presets.PAPER_OPTIMIZERS if preset == "paper" else presets.DEFAULT_OPTIMIZERS)
-    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
-    given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype}
-    given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
+    given = o.given_settings(context.params)
     setups = presets.settings_for_all(runner, tasks, o.optimizer_options(names, lr, set_), preset, given)
     setups = _resumed(setups, "compare", out, given) if resume else setups
     _exit_unless_any_ok(comparison.race(runner, setups, seeds, target, out, resume).results)
@@ -69,6 +68,7 @@ def compare(
 
 @app.command()
 def train(
+    context: typer.Context,
     task: Annotated[str, Argument(metavar="TASK", help=f"{o.TASKS}.")],
     optimizer: Annotated[str, Option(metavar="NAME", help=f"{o.OPTIMIZERS}.")] = "adam",
     seed: o.Seed = 0,
@@ -94,9 +94,7 @@ def train(
     from minidl.tasks.experiments.runner import Runner
 
     runner = Runner(data_dir)
-    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "schedule": schedule}
-    given |= {"loss": loss, "model": model, "backend": backend, "dtype": dtype, "seed": seed}
-    given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
+    given = o.given_settings(context.params)
     given |= {"options": o.optimizer_options([optimizer], lr, set_)[optimizer]}
     settings = presets.settings_for(runner, task, optimizer, preset or "defaults", given)
     if resume:
@@ -106,6 +104,7 @@ def train(
 
 @app.command()
 def tune(
+    context: typer.Context,
     tasks: o.Tasks = None,
     optimizers: o.Optimizers = None,
     trials: Annotated[int, Option(min=1, metavar="N", help="Settings to try for each optimizer.")] = 12,
@@ -132,9 +131,7 @@ def tune(
         raise ValueError(f"--ranges is own or paper, not {ranges!r}")
     runner = Runner(data_dir)
     options = o.optimizer_options(o.names(optimizers, presets.DEFAULT_OPTIMIZERS), None, set_)
-    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "model": model}
-    given |= {"seed": seed, "backend": backend, "dtype": dtype}
-    given |= {"batch_size": o.batch(batch_size), "agent": o.assignments(agent)}
+    given = o.given_settings(context.params)
     setups = presets.settings_for_all(runner, tasks, options, "defaults", given)
     keep = {name: [*own, *(["batch_size"] if batch_size else [])] for name, own in options.items()}
     setups = _resumed(setups, "tune", out, given) if resume else setups

@@ -74,10 +74,14 @@ def numbers(text: str | None, option: str) -> list[float] | None:
         raise ValueError(f"{option} takes numbers with commas between them, not {text!r}") from None
 
 
-def batch(text: str | None) -> int | str | None:
-    if text is not None and text != "full" and not text.isdecimal():
-        raise ValueError(f"--batch-size takes a whole number or 'full', not {text!r}")
-    return text if text is None or text == "full" else int(text)
+def given_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those arguments of a command that are fields of Settings. None means that one was not given."""
+    batch = arguments["batch_size"]
+    if batch not in (None, "full") and not batch.isdecimal():
+        raise ValueError(f"--batch-size takes a whole number or 'full', not {batch!r}")
+    plain = ("epochs", "steps", "seconds", "schedule", "loss", "model", "seed", "backend", "dtype")
+    given = {name: arguments.get(name) for name in plain} | {"agent": assignments(arguments["agent"])}
+    return given | {"batch_size": batch if batch in (None, "full") else int(batch)}
 
 
 def assignments(pairs: list[str] | None) -> dict[str, Any]:
@@ -97,7 +101,7 @@ def assignments(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def optimizer_options(optimizers: list[str], lr: float | None, pairs: list[str] | None) -> dict[str, Any]:
-    """For each optimizer, what --lr and --set say of it."""
+    """The keyword arguments that --lr and --set give to each optimizer."""
     options: dict[str, Any] = {name: {} if lr is None else {"lr": lr} for name in optimizers}
     for target, value in assignments(pairs).items():
         owner, _, key = target.rpartition(".")

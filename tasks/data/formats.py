@@ -87,7 +87,7 @@ def _cifar_batch(name: str, batch: memoryview) -> Part:
     pixels = math.prod(_CIFAR_IMAGE)
     if name.endswith(".bin"):  # A record is a label and then its image.
         if not batch or len(batch) % (1 + pixels):
-            raise ValueError(f"{len(batch):,} bytes are no whole number of images")
+            raise ValueError(f"{len(batch):,} bytes are not a whole number of images")
         records = np.frombuffer(batch, np.uint8).reshape(-1, 1 + pixels)
         images, labels = records[:, 1:], records[:, 0]
     else:

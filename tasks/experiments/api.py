@@ -87,7 +87,7 @@ def tune(
     seconds: float | None = None,
     progress: bool = True,
 ) -> Tuning:
-    """The search alone, with the arguments of `compare`. The test set goes unseen."""
+    """The search alone, with the arguments of `compare`. It never sees the test set."""
     budget = {"epochs": epochs, "steps": steps, "seconds": seconds}
     return tuning.search(*_prepare(make_model, loss, data, optimizers, budget, progress, saved=False), trials)
 

@@ -108,7 +108,7 @@ class Runner:
                 display.say("The model has weights of its own, and every run starts from them.")
 
     def own_weights(self, settings: Settings) -> dict[str, str]:
-        """An entry of plan.json for a trained model, whose weights may come from a file that we cannot see."""
+        """An entry of plan.json for a trained model. Its weights may come from a file unknown to us."""
         own = self.user_model(settings.model)
         if own is None or not own.has_own_weights:
             return {}
@@ -167,7 +167,7 @@ class Runner:
         return arrays.standardized("float64" if dtype == "float64" else "float32")
 
     def _losses(self, settings: Settings, dataset: data.Dataset) -> tuple[Loss, Loss]:
-        """The task's own loss, and the one to descend."""
+        """The task's own loss, and the one to minimize."""
         own = self.loss or (CrossEntropy() if dataset.classes else MSE())
         if settings.loss not in (None, *LOSSES):
             raise ValueError(f"unknown loss {settings.loss!r}; choose from {', '.join(LOSSES)}")

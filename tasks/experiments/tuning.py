@@ -89,7 +89,7 @@ def score_label(trials: Sequence[RunResult]) -> str:
 
 
 def merit(trial: RunResult) -> tuple[float, float]:
-    """More is better. Equal accuracies are told apart by the validation loss."""
+    """Higher is better. The validation loss breaks ties."""
     if not trial.ok:
         return -math.inf, -math.inf
     return metrics.metric_of([trial]).sign * score(trial), -(trial.test_loss or 0.0)
@@ -172,12 +172,13 @@ def _varied(settings: Settings, point: Mapping[str, Any]) -> Settings:
 
 
 def _clipped(settings: Settings, space: Space) -> Settings:
-    """The defaults, brought within the ranges. A setting that was left open takes its range's top."""
+    """The defaults, clipped to the ranges. A setting with no default takes the top of its range."""
     wanted = {name: value_of(settings, name) or math.inf for name in space}
     return _varied(settings, {n: min(max(v, min(space[n])), max(space[n])) for n, v in wanted.items()})
 
 
 def _around(best: Settings, space: Space) -> Space:
+    """A third of each range, in logarithms, centred on the best trial."""
     near = dict(space)
     for name, values in space.items():
         centre = value_of(best, name)

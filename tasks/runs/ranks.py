@@ -51,7 +51,7 @@ def is_first() -> bool:
 
 
 def agree(value: T) -> T:
-    """The first rank's `value`. Ranks that each went by their own clock would part ways and hang."""
+    """The first rank's `value`. If each rank decided by its own clock, they would disagree and hang."""
     agreed: T = mpi.world().bcast(value) if launched() else value
     return agreed
 
@@ -72,11 +72,11 @@ def share(objective: Objective, optimizer: object = None) -> Objective:
 
 
 def map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Deal independent jobs to the ranks. Every rank gets all the results, in order."""
+    """Divide independent jobs among the ranks. Every rank gets all the results, in order."""
     if not launched():
         return [function(item) for item in items]
     comm, items = mpi.world(), list(items)
-    # Each round is dealt in a new order, or a list that repeats could give one rank every slow job.
+    # The ranks are shuffled in each round. Otherwise one rank might get every slow job of a repeating list.
     rng = random.Random(0)
     owners = [rank for _ in items[:: comm.size] for rank in rng.sample(range(comm.size), comm.size)]
     with mpi.alone():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 Progress: TypeAlias = Callable[[float, str], None]
-"""Told the fraction of a run that is done, and a few words such as "loss 0.31"."""
+"""Is called with the fraction of a run that is done, and a few words such as "loss 0.31"."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class Settings:
     model: str | None = None
     """A network's name or "file.py:factory"; None is the task's own."""
     loss: str | None = None
-    """The loss to descend, if not the task's own. Curves always show the task's own."""
+    """The loss to minimize, if not the task's own. Curves always show the task's own."""
     evaluations: int = 10
-    """Points on the curves that cost an evaluation."""
+    """How many times the model is evaluated for the curves."""
     agent: dict[str, Any] = field(default_factory=dict)
     """Q-learning settings that differ from the game's own."""
     holdout: float | None = None
-    """The fraction of the training samples that stands in for the test set, which then goes unseen."""
+    """The fraction of the training samples used for validation, in place of the test set."""
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "epochs", "steps", "seconds", "evaluations"):
@@ -62,7 +62,7 @@ class Settings:
             f"{name}={v:g}" if isinstance(v, float) else f"{name}={v}" for name, v in self.options.items()
         ]
         words += [f"{self.schedule} schedule"] if self.schedule else []
-        words += [f"descends {self.loss}"] if self.loss else []
+        words += [f"minimizes {self.loss}"] if self.loss else []
         return ", ".join([*words, f"batch {self.batch_size}" if self.batch_size else "full batch"])
 
 
@@ -82,7 +82,7 @@ class Curve:
 
 @dataclass
 class RunResult:
-    """The outcome of one run. Figures that do not apply to its task are None."""
+    """The outcome of one run. Numbers that do not apply to its task are None."""
 
     settings: Settings
     status: str
