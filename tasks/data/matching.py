@@ -82,6 +82,7 @@ def _targets(
     if len(outputs) > 1 and numbers is not None and whole:  # a label for each token
         return numbers.astype(np.int64), own or tuple(map(str, range(K)))
     labels, classes = targets.encode(y, "classification")
+    assert classes
     if own and {classes[label] for label in np.unique(labels)} <= set(own):
         return np.array([own.index(name) if name in own else 0 for name in classes])[labels], own
     if one_per_row and in_range and numbers is not None and (own or len(classes) != K):

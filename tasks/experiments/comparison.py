@@ -114,9 +114,8 @@ def race(
             f"Racing {len(setups) // len(tasks)} optimizers × {seeds} seeds for {lengths}, into {folder}"
         )
         comparison = Comparison(runner.run_all(seeded(setups, seeds), folder), target)
-        if ranks.is_first():
-            comparison.print()
-            display.say(f"\nReport: {comparison.write(folder)}")
+        comparison.print()
+        display.say(f"\nReport: {ranks.first(comparison.write, folder)}")
     return comparison
 
 
