@@ -1,10 +1,15 @@
 """Gradient checks that choose their own step, tell a kink from a bug, and say what is wrong.
 
-From the bottom up: `slopes` measures one derivative with an error bar, `comparison` compares a gradient with
-such slopes, `calls` runs the user's code safely, `diagnosis` names the mistake, and `verify` uses them all.
+functions, networks              the checks that users call
+identities                       exact relations between the derivatives of a layer, loss or model
+arguments, matching, nested      which inputs have gradients, and which gradient belongs to which
+verify                           the check behind all others
+diagnosis, patterns, sums        name the mistake, from what `evidence` measures
+neighborhood, calls              run the user's code safely, near one point
+comparison, slopes               compare a gradient with finite differences that have error bars
 """
 
-from minidl.checks.functions import check_backward, check_gradient, check_jacobian
+from minidl.checks.functions import check_backward, check_gradient, check_hessian, check_jacobian
 from minidl.checks.networks import check_layer, check_loss, check_model
 from minidl.checks.report import CheckReport
 
@@ -12,6 +17,7 @@ __all__ = [
     "CheckReport",
     "check_backward",
     "check_gradient",
+    "check_hessian",
     "check_jacobian",
     "check_layer",
     "check_loss",

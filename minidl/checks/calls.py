@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from itertools import combinations
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -52,6 +53,8 @@ class Function:
     names: tuple[str, str] = ("forward", "backward")
     constants: Arrays = field(default_factory=dict)
     """Arrays that `forward` is given too, and that have no gradient."""
+    form: Literal["backward", "gradient", "matrix"] = "backward"
+    """What the user wrote: a backward pass, a gradient that takes no dout, or a Jacobian."""
     infinite: Arrays = field(default_factory=dict)
     """The inputs that hold ±inf. A point has zeros in those places, and each call puts ±inf back."""
 
@@ -79,7 +82,9 @@ class Function:
         """The gradients, once they have proved finite, repeatable and of the right shapes."""
         gradients, again = self.gradients(point, dout), self.gradients(point, dout)
         for name, x in point.items():
-            require_shape(gradients[name], x.shape, f"the gradient in {name}")
+            require_shape(
+                gradients[name], x.shape, f"the gradient in {name}", _shape_hint(name, point, gradients, dout)
+            )
             _require_finite(gradients[name], f"the gradient in {name}")
             _require_same(self.names[1], gradients[name], again[name])
         return gradients
@@ -146,10 +151,22 @@ def epsilon(*arrays: Array) -> float:
     return EPS32 if coarse else EPS
 
 
-def require_shape(a: Array, shape: Shape, what: str) -> None:
+def require_shape(a: Array, shape: Shape, what: str, hint: str = "") -> None:
     if a.shape != shape:
-        hint = ": is it transposed?" if a.shape == shape[::-1] else ""
+        hint = ": is it transposed?" if a.shape == shape[::-1] else hint
         raise CheckFailure(f"{what} has shape {a.shape}, and should have shape {shape}{hint}")
+
+
+def _shape_hint(name: str, point: Arrays, gradients: Arrays, dout: Array) -> str:
+    """The likely cause, should the gradient in this array have the wrong shape."""
+    found, wanted = gradients[name].shape, point[name].shape
+    for other, x in point.items():
+        if (x.shape, gradients[other].shape) == (found, wanted):
+            return f": is it swapped with the gradient in {other}?"
+    sums_of_dout = set(combinations(dout.shape, len(wanted))) | set(combinations(dout.shape, len(found)))
+    if wanted in sums_of_dout and found in sums_of_dout and len(found) >= len(wanted):
+        return ": does a sum run over the wrong axis?" if len(found) == len(wanted) else ": is a sum missing?"
+    return ""
 
 
 def _require_finite(a: Array, what: str) -> None:

@@ -17,9 +17,7 @@ ONE_BY_ONE = 64
 GROUPS = 16
 """A larger one is split into this many groups, with one random direction for each."""
 ENOUGH_WRONG = 4
-"""In a large array, the search ends after this many wrong entries..."""
-SAMPLE = 12
-"""...and this many random ones then show whether the fault is local or everywhere."""
+"""In a large array, the search ends after this many wrong entries."""
 LIKELY_STEPS = (3e-4, 3e-6)
 """These steps are tried first, since one of them confirms most correct gradients."""
 
@@ -100,9 +98,6 @@ class ArrayCheck:
                 if len(entries) > 1:
                     groups.append(entries[entries != suspect])
             results.append(single if single and single.verdict in ("wrong", "kink") else result)
-        if wrong:
-            sample = set(self.rng.choice(size, SAMPLE, replace=False)) - set(wrong)
-            results += [self._compare_entry(i) for i in sorted(sample)]
         return results
 
     def _compare_entry(self, index: int) -> Comparison:

@@ -1,91 +1,103 @@
-"""Say how a wrong gradient is wrong."""
+"""Say where a gradient is wrong and how. A mistake is named only if it accounts for every wrong entry."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
-from minidl.checks.calls import Arrays
+from minidl.checks import patterns
+from minidl.checks.calls import CheckFailure
 from minidl.checks.comparison import Comparison
+from minidl.checks.evidence import Evidence, measure, measure_matrix
+from minidl.checks.neighborhood import Neighborhood
+from minidl.checks.sums import Sums
 from minidl.interfaces import Array, Shape
+
+MOST_ROWS = 500
+"""A Jacobian with more rows than this is described only through a random mixture of its rows."""
 
 
 def entry_name(name: str, index: int, shape: Shape) -> str:
     return f"{name}[{', '.join(str(i) for i in np.unravel_index(index, shape))}]" if shape else name
 
 
-def diagnose(name: str, point: Arrays, gradient: Array, results: list[Comparison]) -> str:
-    """Where the gradient in the named array is wrong, the pattern of its errors, and the worst of them."""
-    x = point[name]
-    singles = [result for result in results if len(result.entries) == 1]
-    wrong = [result for result in singles if result.verdict == "wrong"]
-    if not wrong:
-        worst = max(results, key=lambda result: result.error)
-        return f"the gradient in {name} is wrong along a random direction: {_both_values(worst)}"
-
-    worst = max(wrong, key=lambda result: abs(result.claimed - result.measured))
-    where = entry_name(name, worst.entries[0], x.shape)
-    pattern = _pattern(name, point, gradient, wrong)
-    if len(wrong) == 1:
-        return f"the gradient in {where} is wrong, in this one entry: {_both_values(worst)}; {pattern}"
-    extent = f"{len(wrong)} of {len(singles)} entries" + (" examined" if len(singles) < x.size else "")
-    return f"the gradient in {name} is wrong in {extent}: {pattern}; at {where} {_both_values(worst)}"
-
-
-def _both_values(result: Comparison) -> str:
-    return f"it is {result.claimed:z.8g} and should be {result.measured:z.8g}"
-
-
-def _pattern(name: str, point: Arrays, gradient: Array, wrong: list[Comparison]) -> str:
-    entries = [result.entries[0] for result in wrong]
-    x = point[name].flat[entries]
-    claimed, measured, uncertainty = np.array([(p.claimed, p.measured, p.uncertainty) for p in wrong]).T
-    missing = measured - claimed
-
-    def explains(guess: Array) -> bool:
-        return bool((np.abs(guess - measured) <= uncertainty + 1e-3 * np.abs(missing)).all())
-
-    if not claimed.any():
-        return "a zero stands where a term is missing"
-    if explains(np.zeros_like(claimed)):
-        return "f does not depend on it here, so a mask may be missing"
-    if explains(-claimed):
-        return "the sign is flipped"
-    if len(wrong) == 1:  # one number fits any of the patterns below
-        return f"that is a factor of {claimed[0] / measured[0]:.6g}"
-    for mistake, restored in _rearrangements(gradient):
-        if explains(restored.flat[entries]):
-            return f"it is {mistake}"
-    if explains(claimed * (scale := _multiple(measured, claimed))):
-        return f"a constant factor makes it {1 / scale:.6g} times the true one{_count_hint(scale, point)}"
-    if explains(claimed + np.median(missing)):
-        return f"a missing term, the constant {np.median(missing):.6g}"
-    if explains(claimed + (weight := _multiple(missing, x)) * x):
-        return f"a missing term, {weight:.6g}·{name}"
-    return "the errors follow no simple pattern, so look for a missing term or a wrong one"
+def diagnose(wrong: dict[str, tuple[Neighborhood, list[Comparison]]], tolerance: float) -> dict[str, str]:
+    """A sentence for each array whose gradient is wrong."""
+    measured = {name: measure(here, name, found, tolerance) for name, (here, found) in wrong.items()}
+    evidence = {name: e for name, (e, _) in measured.items()}
+    sentences = {}
+    for name, (here, comparisons) in wrong.items():
+        (e, J), form = measured[name], here.function.form
+        matrix = (
+            measure_matrix(here, e, J) if form == "matrix" and J is not None and len(J) <= MOST_ROWS else None
+        )
+        if matrix and matrix.wrong.any():
+            sentences[name] = _describe_matrix(here, matrix)
+        elif e.wrong.any():
+            sums = Sums(here, e, J) if form == "backward" and J is not None else None
+            others = [each for other, each in evidence.items() if other != name]
+            where = entry_name(name, e.entries[_worst(e)], e.whole.shape)
+            what = (
+                f"{here.function.names[1]} times a random vector, in"
+                if form == "matrix"
+                else "the gradient in"
+            )
+            sentences[name] = _describe(
+                e, f"{what} {name}", f"{what} {where}", _mistakes(here, e, others, sums)
+            )
+        else:
+            worst = max(comparisons, key=lambda each: each.error)
+            values = _both_values(worst.claimed, worst.measured)
+            sentences[name] = f"the gradient in {name} is wrong along a random direction: {values}"
+    return sentences
 
 
-def _multiple(a: Array, b: Array) -> float:
-    """The c that makes a = cb hold where b is largest."""
-    i = np.abs(b).argmax()
-    return float(a[i] / b[i]) if b[i] else 0.0
+def _mistakes(here: Neighborhood, e: Evidence, others: list[Evidence], sums: Sums | None) -> Iterator[str]:
+    """The mistakes that fit the evidence, the most specific first."""
+    for other in others:
+        if other.whole.shape == e.whole.shape and e.agree(here.gradients[other.name].flat[e.entries], e.true):
+            is_mutual = other.agree(e.whole.flat[other.entries], other.true)
+            relation = "swapped with" if is_mutual else "returned in place of"
+            yield f"it is {relation} the gradient in {other.name}"
+    yield from patterns.plain_mistakes(e)
+    yield from patterns.rearrangements(e)
+    with suppress(CheckFailure):  # backward may refuse these other values of dout
+        yield from sums.misuses_of_dout() if sums else ()
+    counts = {count for x in here.point.values() for count in (*x.shape, x.size) if count > 1}
+    yield from patterns.constants(e, counts, here.point.get(e.name))
+    with suppress(CheckFailure):
+        yield from sums.lost_terms() if sums else ()
+        yield from sums.wrong_axes() if sums else ()
+    yield from patterns.constants_along_axes(e)
 
 
-def _rearrangements(gradient: Array) -> Iterator[tuple[str, Array]]:
-    if gradient.ndim >= 2:
-        yield "flipped in its last two axes", gradient[..., ::-1, ::-1]
-        yield "transposed", gradient.reshape(gradient.shape[::-1]).T
-        if gradient.shape[-1] == gradient.shape[-2]:
-            yield "transposed", gradient.swapaxes(-1, -2)
-    if gradient.ndim >= 1:
-        yield "reversed", gradient[..., ::-1]
+def _describe_matrix(here: Neighborhood, e: Evidence) -> str:
+    ((name, x),) = here.point.items()
+    row, column = divmod(e.entries[_worst(e)], x.size)
+    output = entry_name(f"{here.function.names[0]}({name})", row, here.out.shape)
+    entry = f"the derivative of {output} in {entry_name(name, column, x.shape)}"
+    return _describe(e, e.name, entry, _mistakes(here, e, [], None))
 
 
-def _count_hint(scale: float, point: Arrays) -> str:
-    for count in {count for x in point.values() for count in (*x.shape, x.size) if count > 1}:
-        if np.isclose(scale, 1 / count, rtol=1e-4, atol=0):
-            return f" (a lost 1/{count}?)"
-        if np.isclose(scale, count, rtol=1e-4, atol=0):
-            return f" (one division by {count} too many?)"
-    return ""
+def _describe(e: Evidence, array: str, worst_entry: str, mistakes: Iterator[str]) -> str:
+    claimed, true, mistake = e.claimed[_worst(e)], e.true[_worst(e)], next(mistakes, None)
+    values = _both_values(claimed, true)
+    if e.wrong.sum() == 1:
+        mistake = mistake or f"that is a factor of {claimed / true if true else np.inf:.6g}"
+        return f"{worst_entry} is wrong, in this one entry: {values}; {mistake}"
+    extent = f"{e.wrong.sum()} of {len(e.entries)} entries" + " examined" * (len(e.entries) < e.whole.size)
+    # A flip leaves the centre of a kernel in its place, which would look like a wrong border.
+    if (region := next(patterns.regions(e), None)) and not any(patterns.rearrangements(e)):
+        extent += f", all in {region}"
+    mistake = mistake or "no simple pattern fits the errors, so look for a missing term or a wrong one"
+    return f"{array} is wrong in {extent}: {mistake}; {worst_entry} is wrong by the most: {values}"
+
+
+def _worst(e: Evidence) -> Array:
+    return np.argmax(e.gap * e.wrong)
+
+
+def _both_values(claimed: float, true: float) -> str:
+    return f"it is {claimed:z.8g} and should be {true:z.8g}"

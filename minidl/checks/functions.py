@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from minidl.backends import get_backend
+from minidl.backends import Backend, get_backend
 from minidl.checks.arguments import Arguments
 from minidl.checks.calls import Arrays, CheckFailure, Function, reporting, require_shape, to_host
 from minidl.checks.report import CheckReport
@@ -49,7 +50,7 @@ def check_gradient(
     def backward(_: Array, argument: Any) -> Arrays:
         return {"x": grad(argument)} if is_array else arguments.by_name(grad(argument), "grad")
 
-    function = Function(forward, backward, device, ("fun", "grad"))
+    function = Function(forward, backward, device, ("fun", "grad"), form="gradient")
     with reporting(_name(grad, "grad")) as report:
         point = {each.name: each.array for each in arguments.inputs if is_array or each.required}
         if not is_array:
@@ -70,18 +71,41 @@ def check_jacobian(
 ) -> CheckReport:
     """Is `jac(x)`, of shape `fun(x).shape + x.shape`, the Jacobian of `fun`?"""
     device = get_backend(backend)
-
-    def forward(arrays: Arrays) -> tuple[Array, Array]:
-        return to_host(device, fun(arrays["x"])), arrays["x"]
-
-    def backward(dout: Array, x: Array) -> Arrays:
-        jacobian, weights = to_host(device, jac(x)), device.to_host(dout)
-        require_shape(jacobian, weights.shape + x.shape, "the Jacobian")
-        mixture = np.tensordot(weights, jacobian, weights.ndim)
-        return {"x": mixture.astype(np.result_type(jacobian, np.float32))}  # only as precise as the Jacobian
-
-    function = Function(forward, backward, device, ("fun", "jac"))
+    function = _matrix_function(device, fun, partial(_mix_rows, device, jac, "Jacobian"), ("fun", "jac"))
     with reporting(_name(jac, "jac")) as report:
+        verify(report, function, {"x": to_host(device, x)}, seed, tolerance)
+    return report
+
+
+def check_hessian(
+    grad: Callable[[Any], Any],
+    hess: Callable[..., Any],
+    x: Any,
+    *,
+    backend: str = "numpy",
+    seed: int = 0,
+    tolerance: float = TOLERANCE,
+) -> CheckReport:
+    """Is `hess` the derivative of `grad`? Check `grad` itself first, with `check_gradient`.
+
+    As in SciPy, there are two forms: `hess(x)` is the Hessian, of shape `x.shape + x.shape`, and a function
+    of two arguments, `hessp(x, p)`, is the product of the Hessian and p.
+    """
+    device = get_backend(backend)
+
+    def gradient(x: Array) -> Array:
+        g = to_host(device, grad(x))
+        require_shape(g, x.shape, "the result of grad")
+        return g
+
+    if _required_count(hess) == 2:
+        function = _matrix_function(device, gradient, hess, ("grad", "hessp"))
+    else:
+        function = _matrix_function(
+            device, gradient, partial(_mix_rows, device, hess, "Hessian"), ("grad", "hess")
+        )
+    with reporting(_name(hess, "hess")) as report:
+        report.skipped["grad"] = "check_gradient checks it"
         verify(report, function, {"x": to_host(device, x)}, seed, tolerance)
     return report
 
@@ -140,6 +164,23 @@ def check_backward(
         }
         verify(report, function, point, seed, tolerance)
     return report
+
+
+def _matrix_function(
+    backend: Backend, fun: Callable[[Any], Any], product: Callable[[Any, Any], Any], names: tuple[str, str]
+) -> Function:
+    """A function of x whose Jacobian J is known through `product(x, u)`, which is Jᵀu."""
+
+    def forward(arrays: Arrays) -> tuple[Array, Array]:
+        return to_host(backend, fun(arrays["x"])), arrays["x"]
+
+    return Function(forward, lambda u, x: {"x": product(x, u)}, backend, names, form="matrix")
+
+
+def _mix_rows(backend: Backend, matrix: Callable[[Any], Any], what: str, x: Array, u: Array) -> Array:
+    J, u = to_host(backend, matrix(x)), backend.to_host(u)
+    require_shape(J, u.shape + x.shape, f"the {what}")
+    return np.tensordot(u, J, u.ndim).astype(np.result_type(J, np.float32))  # only as precise as J
 
 
 def _name(function: object, default: str) -> str:

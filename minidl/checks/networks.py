@@ -100,7 +100,7 @@ def check_loss(
         return {"z": xp.einsum("nri,nrj,nj->ni", S, S, dout)}
 
     with reporting(_title(loss)) as report:
-        function = Function(losses, first_derivative, device, ("losses", "gradients"), targets)
+        function = Function(losses, first_derivative, device, ("losses", "gradients"), targets, "gradient")
         verify(report, function, {"z": z}, seed, tolerance)
         if not report.ok:
             return report
@@ -108,7 +108,9 @@ def check_loss(
         record(report, loss_identities(device, loss, *z_and_y), tolerance)
         if "Sᵀr" in report.errors:
             with reporting("") as second:
-                function = Function(gradients, curvature, device, ("gradients", "residuals"), targets)
+                function = Function(
+                    gradients, curvature, device, ("gradients", "residuals"), targets, "gradient"
+                )
                 dout = np.random.default_rng(seed).standard_normal(z.shape)
                 verify(second, function, {"z": z}, seed, tolerance, dout)
             report.errors["SᵀS"] = second.max_error
@@ -143,7 +145,14 @@ def check_model(
         return model.unflatten(objective.value_and_grad(w)[1])
 
     with reporting(f"model of {model.params.size:,} parameters with {_title(loss)}") as report:
-        verify(report, Function(forward, backward, device), weights, seed, tolerance, dout=np.ones(()))
+        verify(
+            report,
+            Function(forward, backward, device, form="gradient"),
+            weights,
+            seed,
+            tolerance,
+            dout=np.ones(()),
+        )
         if report.ok:
             record(report, model_identities(objective, np.random.default_rng(seed)), tolerance)
     return report

@@ -15,6 +15,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -40,27 +41,27 @@ class Slope:
 class Differences:
     """φ is NaN outside the domain of f. `noise` is the rounding error in φ, and `step_rounding` in t."""
 
-    def __init__(self, phi: Callable[[float], float], noise: float = 0.0, step_rounding: float = EPS) -> None:
+    def __init__(self, phi: Callable[[float], Any], noise: float = 0.0, step_rounding: float = EPS) -> None:
         self.phi = cache(phi)
         self.noise, self.step_rounding = noise, step_rounding
 
-    def central(self, level: int) -> float:
+    def central(self, level: int) -> Any:
         h = RATIO**level
         return (self.phi(h) - self.phi(-h)) / (2 * h)
 
-    def slope(self, level: int) -> float:
+    def slope(self, level: int) -> Any:
         r, c = RATIO, self.central
         return (r**2 * c(level) - c(level + 1)) / (r**2 - 1)
 
     def jump(self, level: int) -> float:
         r = RATIO
         b, next_b = ((self.phi(h) + self.phi(-h)) / h for h in (r**level, r ** (level + 1)))
-        return (r * b - next_b) / (r - 1)
+        return float(r * b - next_b) / (r - 1)
 
     def rounding(self, level: int) -> float:
         """The error that rounding can put into the slope on this level."""
         h = RATIO**level
-        rise = abs(self.phi(h)) + abs(self.phi(-h))
+        rise = float(abs(self.phi(h)) + abs(self.phi(-h)))
         return 2 * (self.noise + rise * (EPS + self.step_rounding / h)) / h
 
     def estimates(self, levels: Iterable[int]) -> list[Slope]:

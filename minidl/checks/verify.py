@@ -76,7 +76,7 @@ def verify(
         search.leave_flat_point(here, findings, report.notes)
         if dout is None:
             search.balance_outputs(here, findings)
-    _record(report, findings)
+    _record(report, findings, tolerance)
 
 
 def as_float64(name: str, x: Array) -> Array:
@@ -148,15 +148,16 @@ class _Search:
         return {name: Finding(here, comparisons) for name, comparisons in results.items()}
 
 
-def _record(report: CheckReport, findings: dict[str, Finding]) -> None:
+def _record(report: CheckReport, findings: dict[str, Finding], tolerance: float) -> None:
+    wrong = {name: (each.here, each.comparisons) for name, each in findings.items() if each.entries("wrong")}
+    with np.errstate(all="ignore"):
+        diagnoses = diagnose(wrong, tolerance)
     is_flat = all(finding.precision > 0.1 for finding in findings.values())
     for name, finding in findings.items():
         here, comparisons = finding.here, finding.comparisons
         kinks, small = finding.entries("kink"), finding.entries("too small")
-        if finding.entries("wrong"):
-            report.faults.append(
-                diagnose(name, here.point, here.gradients[name], comparisons) + finding.remark
-            )
+        if name in wrong:
+            report.faults.append(diagnoses[name] + finding.remark)
         elif len(kinks) == here.point[name].size:
             report.faults.append(
                 f"{name} cannot be checked: each step in it meets a kink or leaves the domain"

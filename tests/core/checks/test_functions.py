@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.optimize import rosen_der, rosen_hess, rosen_hess_prod
 
 import minidl as dl
 from tests.core.checks import awkward, student
@@ -306,3 +307,36 @@ def test_jacobian(rng):
     assert "x[1] is wrong" in str(dl.check_jacobian(decay, with_entry(jac, (5, 1), 1.001), x))
     assert "transposed" in str(dl.check_jacobian(decay, lambda x: jac(x).T, x))
     assert "check_jacobian" in str(dl.check_gradient(decay, jac, x))
+
+
+# Hessians
+
+
+@pytest.mark.parametrize("size", [2, 5, 100])
+def test_a_right_hessian_or_product_passes(size, rng):
+    x = rng.normal(size=size)
+    dl.check_hessian(rosen_der, rosen_hess, x).assert_ok()
+    dl.check_hessian(rosen_der, rosen_hess_prod, x).assert_ok()
+
+
+@pytest.mark.parametrize(
+    ("hess", "words"),
+    [
+        (with_entry(rosen_hess, (1, 2), 1.001), "grad(x)[1] in x[2] is wrong, in this one entry"),
+        (lambda x: np.triu(rosen_hess(x)), "a zero stands"),
+        (lambda x: rosen_hess(x) / 2, "0.5 times"),
+        (lambda x: np.diag(rosen_hess(x)), "the Hessian has shape (4,)"),
+        (lambda x: rosen_hess(x) * np.nan, "not finite"),
+        (lambda x, p: -rosen_hess_prod(x, p), "the sign is flipped"),
+        (lambda x, p: rosen_hess_prod(x, abs(p) * p), "hessp times a random vector"),
+        (lambda x, p: rosen_hess(x), "has shape (4, 4)"),
+        (lambda x, p: None, "no gradient"),
+    ],
+)
+def test_a_wrong_hessian_or_product_fails(hess, words, rng):
+    assert words in dl.check_hessian(rosen_der, hess, rng.normal(size=4)).faults[0]
+
+
+def test_the_hessian_of_a_matrix_argument_at_a_flat_point():
+    assert dl.check_hessian(lambda x: x**3, lambda x, p: 3 * x**2 * p, np.zeros((2, 3)))
+    assert not dl.check_hessian(lambda x: x**3, lambda x, p: x**2 * p, np.zeros((2, 3)))
