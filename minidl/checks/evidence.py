@@ -42,12 +42,12 @@ class Evidence:
         self.clearly_right = ~self.wrong & (np.abs(self.true) > 30 * self.margin)
         self.indices = np.array(np.unravel_index(self.entries, self.whole.shape or (1,)))
 
-    def agree(self, a: Array, b: Array, least: int = 1) -> bool:
-        """Are a and b equal in all the wrong entries, of which at least `least` are clearly wrong?
+    def agree(self, a: Array, b: Array, least: int = 1, everywhere: bool = False) -> bool:
+        """Are a and b equal in the wrong entries, or `everywhere`? At least `least` must be clearly wrong.
 
         A pattern with free numbers needs more entries than it has numbers. NaN in a leaves an entry out.
         """
-        counted = self.wrong & ~np.isnan(a)
+        counted = (self.wrong | everywhere) & ~np.isnan(a)
         close = np.abs(a - b) <= self.margin + 1e-3 * self.gap
         return bool(close[counted].all() and (counted & self.clearly_wrong).sum() >= least)
 

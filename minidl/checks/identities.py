@@ -17,11 +17,11 @@ from minidl.checks.calls import CheckFailure
 from minidl.checks.comparison import norm
 from minidl.checks.report import CheckReport
 from minidl.curvature.jacobian import Jacobian
-from minidl.interfaces import Array
+from minidl.interfaces import Array, Shape
 from minidl.layers import Layer
 from minidl.losses import Loss
 from minidl.objective import Objective
-from minidl.stages import Stage
+from minidl.stages import Stage, split
 
 FEW_SAMPLES = 3
 """Each sample's gradient takes as much memory as the weights, so only a few are compared."""
@@ -48,18 +48,26 @@ def record(report: CheckReport, identities: Iterable[Identity], tolerance: float
 
 
 def layer_identities(
-    backend: Backend, layer: Layer, stage: Stage, w: Array, x: Array, rng: np.random.Generator
+    backend: Backend,
+    layer: Layer,
+    stage: Stage,
+    w: Array,
+    shapes: dict[str, Shape],
+    x: Array,
+    rng: np.random.Generator,
 ) -> Iterator[Identity]:
+    xp = backend.xp
+
     def gradients(x: Array, dy: Array) -> tuple[Array, Array]:
-        dw = backend.xp.empty_like(w)
+        dw = xp.empty_like(w)
         return stage.backward(w, stage.forward(w, x)[1], dy, dw, first=False), dw
 
     y, cache = stage.forward(w, x)
     if len(x) == 1:
         yield Identity("samples", None, "sums over the batch cannot be checked on one sample")
     else:
-        alone = backend.xp.concatenate([stage.infer(w, x[:1]), stage.infer(w, x[-1:])])
-        error = _distance(backend, alone, backend.xp.concatenate([y[:1], y[-1:]]))
+        alone = xp.concatenate([stage.infer(w, x[:1]), stage.infer(w, x[-1:])])
+        error = _distance(backend, alone, xp.concatenate([y[:1], y[-1:]]))
         yield Identity(
             "samples", error, "it mixes samples (like batch norm): each must be treated on its own"
         )
@@ -73,15 +81,17 @@ def layer_identities(
         yield _adjoint(backend, u * stage.jvp(w, cache, v_w, v_x), dx * v_x, dw * v_w)
     else:
         yield Identity("jvp", None, "the layer has none of its own")
-    if _overrides(layer, "input_grad"):
-        error = _distance(backend, stage.jacobian(w, cache, [u], first=False)[0][0], dx)
-        yield Identity("input_grad", error, "input_grad disagrees with backward")
-    if w.size and _overrides(layer, "weight_grads"):
-        only_dw = backend.xp.empty_like(w)
-        stage.backward(w, cache, u, only_dw, first=True)
-        yield Identity(
-            "weight_grads", _distance(backend, only_dw, dw), "weight_grads disagrees with backward"
-        )
+    if _overrides(layer, "backward"):
+        weights = split(w, shapes)
+        own_dx, own_dw = layer.backward(xp, weights, layer.forward(xp, weights, x.copy())[1], u.copy())
+        if unknown := [name for name in own_dw or () if name not in shapes]:
+            raise CheckFailure(
+                f"backward returned a gradient for {unknown[0]!r}, but init gives no such weight"
+            )
+        if _overrides(layer, "input_grad") or _overrides(layer, "weight_grads"):  # then training uses these
+            pairs = [(dx, own_dx), *((a, own_dw[name]) for name, a in split(dw, shapes).items())]
+            error = max(_distance(backend, *pair) for pair in pairs)
+            yield Identity("backward", error, "backward disagrees with input_grad and weight_grads")
     if w.size:
         x, u = x[:FEW_SAMPLES], u[:FEW_SAMPLES]
         _, blocks = stage.jacobian(w, stage.forward(w, x)[1], [u], first=True)
@@ -102,10 +112,11 @@ def model_identities(objective: Objective, rng: np.random.Generator) -> Iterator
 
 
 def loss_identities(backend: Backend, loss: Loss, z: Array, y: Array) -> Iterator[Identity]:
+    gradients = loss.gradients(backend.xp, z.copy(), y.copy())
     for name, method in ("Sᵀr", loss.residuals), ("one-row Sᵀr", loss.one_residual):
         try:
-            S, r = method(backend.xp, z, y)
-            error = _distance(backend, (S * r[:, :, None]).sum(axis=1), loss.gradients(backend.xp, z, y))
+            S, r = method(backend.xp, z.copy(), y.copy())
+            error = _distance(backend, (S * r[:, :, None]).sum(axis=1), gradients)
         except (ValueError, IndexError) as raised:
             if "Gauss-Newton methods need" not in str(raised):  # as a loss with no curvature says
                 raise CheckFailure(f"{method.__name__} gave no usable S and r: {raised}") from raised

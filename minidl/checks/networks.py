@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minidl.backends import Backend, get_backend
-from minidl.checks.calls import Arrays, CheckFailure, Function, reporting, require_shape, to_host
+from minidl.checks.calls import Arrays, Function, reporting, require_shape, to_host
 from minidl.checks.identities import layer_identities, loss_identities, model_identities, record
 from minidl.checks.report import CheckReport
 from minidl.checks.verify import TOLERANCE, verify
@@ -67,8 +67,9 @@ def check_layer(
         verify(report, Function(forward, backward, device), {x_name: x} | weights, seed, tolerance)
         if report.ok:
             w = _join(device, {name: device.asarray(a) for name, a in weights.items()}, weights)
-            _require_known_weights(device, layer, split(w, shapes), device.asarray(x))
-            record(report, layer_identities(device, layer, stage, w, device.asarray(x), rng), tolerance)
+            record(
+                report, layer_identities(device, layer, stage, w, shapes, device.asarray(x), rng), tolerance
+            )
     return report
 
 
@@ -156,14 +157,6 @@ def check_model(
         if report.ok:
             record(report, model_identities(objective, np.random.default_rng(seed)), tolerance)
     return report
-
-
-def _require_known_weights(backend: Backend, layer: Layer, weights: Arrays, x: Array) -> None:
-    """A gradient for anything that `init` does not name would be neither checked nor trained."""
-    y, cache = layer.forward(backend.xp, weights, x)
-    gradients = layer.backward(backend.xp, weights, cache, backend.xp.ones_like(y))[1] or {}
-    if unknown := [name for name in gradients if name not in weights]:
-        raise CheckFailure(f"backward returned a gradient for {unknown[0]!r}, but init gives no such weight")
 
 
 def _join(backend: Backend, arrays: Arrays, weights: Arrays) -> Array:

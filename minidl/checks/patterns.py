@@ -47,7 +47,9 @@ def plain_mistakes(e: Evidence) -> Iterator[str]:
 
 def rearrangements(e: Evidence) -> Iterator[str]:
     for mistake, restored in _undone(e.whole):
-        if e.agree(restored.flat[e.entries], e.true, max(2, e.clearly_wrong.sum() // 4)):
+        values = restored.flat[e.entries]
+        moved = (e.clearly_wrong & (np.abs(values) > e.margin)).sum()  # zeros that meet zeros prove nothing
+        if moved >= 2 and e.agree(values, e.true, e.clearly_wrong.sum() // 4, everywhere=True):
             yield f"it is {mistake}"
     claimed, true = np.sort(e.claimed[e.wrong]), np.sort(e.true[e.wrong])
     if len(set(claimed)) > 1 and np.abs(claimed - true).max() < 1e-4 * np.median(e.gap[e.wrong]):
@@ -64,7 +66,9 @@ def _undone(g: Array) -> Iterator[tuple[str, Array]]:
         yield "reversed", g[..., ::-1]
     axes = range(g.ndim)[-2:]
     for shifts in filter(any, product((0, 1, -1, 2, -2), repeat=len(axes))):
-        padded = np.pad(g, [(2 * (axis in axes),) * 2 for axis in range(g.ndim)], constant_values=np.nan)
+        padded: Array = np.pad(
+            g, [(2 * (axis in axes),) * 2 for axis in range(g.ndim)], constant_values=np.nan
+        )
         window = (slice(2 + shift, 2 + shift + g.shape[axis]) for axis, shift in zip(axes, shifts))
         where = " and ".join(f"{shift} along axis {axis}" for axis, shift in zip(axes, shifts) if shift)
         yield f"shifted by {where}", padded[(..., *window)]
@@ -75,7 +79,8 @@ def constants(e: Evidence, counts: set[int], x: Array | None) -> Iterator[str]:
     everywhere, missing = np.zeros(len(e.entries), int), e.true - e.claimed
     scale = _multiples(e, e.true, e.claimed, everywhere)
     if scale[0] and e.agree(scale * e.claimed, e.true, least=2):
-        yield f"a constant factor makes it {1 / scale[0]:.6g} times the true one{_count_hint(scale[0], counts)}"
+        hint = _count_hint(scale[0], counts)
+        yield f"a constant factor makes it {1 / scale[0]:.6g} times the true one{hint}"
     term = _multiples(e, missing, np.ones_like(missing), everywhere)
     if e.agree(e.claimed + term, e.true, least=2):
         yield f"a missing term, the constant {term[0]:.6g}"

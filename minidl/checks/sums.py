@@ -46,20 +46,21 @@ class Sums:
         for axis, index in enumerate(self.axes):
             parts, unit = _grouped(self.terms, index), "slice" if axis else "sample"
             for i, part in enumerate(parts):
-                if e.agree(part, e.claimed) and len(parts) > 1:
+                if e.agree(part, e.claimed, everywhere=True) and len(parts) > 1:
                     hint = " (`=` for `+=` in a loop?)" if i == len(parts) - 1 else ""
                     yield f"one {unit}, dout[{':, ' * axis}{i}], is used in place of the sum{hint}"
-            for i, part in enumerate(parts):
-                if e.agree(e.true - part, e.claimed) and len(parts) > 1:
-                    yield f"the sum leaves out the terms from dout[{':, ' * axis}{i}]"
         for count in range(1, len(self.axes) + 1):
             for axes in combinations(self.axes, count):  # the axes that a loop may run over
                 turn = np.ravel_multi_index(axes, [index.max() + 1 for index in axes])
                 parts = _grouped(self.terms, turn)
                 for ordered in (parts, parts[::-1]):
                     survivor = ordered[(ordered != 0).argmax(axis=0), range(len(e.entries))]
-                    if e.agree(survivor, e.claimed, least=2):
+                    if e.agree(survivor, e.claimed, least=2, everywhere=True):
                         yield "where terms overlap, only one of them is kept: `=` stands for `+=`"
+        for axis, index in enumerate(self.axes):
+            for i, part in enumerate(_grouped(self.terms, index)):
+                if e.agree(e.true - part, e.claimed, everywhere=True):
+                    yield f"the sum leaves out the terms from dout[{':, ' * axis}{i}]"
 
     def wrong_axes(self) -> Iterator[str]:
         """Compare the axes of dout that an entry sums over with those that it should sum over."""

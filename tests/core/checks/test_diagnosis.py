@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minidl as dl
-from tests.core.checks import assignments
+from tests.core.checks import assignments, student
 
 # Every diagnosis, and words that only it uses.
 WORDS = {
@@ -90,6 +90,13 @@ def test_mistakes_with_a_bias_are_named(gradients, words):
     assert words in str(
         dl.check_backward(lambda x, b: (x + b, None), lambda dout, _: gradients(dout), x, x[0])
     )
+
+
+def test_sparse_gradients_fit_no_pattern_by_chance():
+    for seed in range(10):
+        report = dl.check_backward(*student.max_pool(np.random.default_rng(seed), "argmin"))
+        assert diagnoses(report.faults) <= {"order"}
+    assert "`+=`" in str(dl.check_backward(*student.embedding(np.random.default_rng(0), "repeated index")))
 
 
 def test_random_errors_get_no_diagnosis():

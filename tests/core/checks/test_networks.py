@@ -61,6 +61,11 @@ class WrongInputGrad(Gain):
         return dy
 
 
+class HiddenByInputGrad(LostGain):
+    def input_grad(self, xp, w, x, dy):
+        return w["gain"] * dy
+
+
 class UnlistedWeight(Gain):
     def backward(self, xp, w, x, dy):
         return w["gain"] * dy, {"gain": (x * dy).sum(axis=0), "bias": dy.sum(axis=0)}
@@ -138,8 +143,9 @@ def test_a_right_layer_passes(backend):
         (StepsItself, "mutated its input gain"),
         (WrongJvp, "jvp disagrees"),
         (WrongPerSample, "per_sample_grads disagrees"),
-        (WrongWeightGrads, "weight_grads disagrees"),
-        (WrongInputGrad, "input_grad disagrees"),
+        (WrongWeightGrads, "gain is wrong"),
+        (WrongInputGrad, "x is wrong"),
+        (HiddenByInputGrad, "backward disagrees"),
         (UnlistedWeight, "'bias', but init"),
         (WeightNamedX, "the input x is wrong"),
         (Centre, "mixes samples"),
