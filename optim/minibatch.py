@@ -8,18 +8,24 @@ all the way there also fits the noise of that batch, and the next batch undoes i
 η is the optimizer's `lr`. As for every optimizer, it is the factor on the step that the method proposes.
 On one fixed function η is 1 by default, nothing else here applies, and the method is the textbook's.
 On mini-batches η falls linearly to 0 over the run, and each method names an `Adaptation` from below.
+
+Those adaptations bound the length of a step, which would freeze a model whose targets are in the thousands.
+For such targets the method works on the variables of `minidl.units`.
 """
 
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
+from minidl.objective import Objective
 from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.line_search.searches import ExactStep, FixedStep, LineSearch, StrongWolfe
+from minidl.units import ScaledOutputs, output_unit
 from minidl.validation import require_whole
 
 STEADY_LR = 0.25
@@ -43,7 +49,7 @@ class Adaptation:
         record: Step = method.iterate(batch, w)
         return record
 
-    def fraction(self, batch: Problem, w: Array, w_new: Array) -> float:
+    def fraction(self, w: Array, w_new: Array) -> float:
         """How much of the move from w to w₊ may be made."""
         return 1.0
 
@@ -55,7 +61,7 @@ class MoveLimit(Adaptation):
     still happens with a limit of 10%.
     """
 
-    def fraction(self, batch: Problem, w: Array, w_new: Array) -> float:
+    def fraction(self, w: Array, w_new: Array) -> float:
         length = float(np.linalg.norm(w_new - w))
         return min(1.0, longest_move(w) / length) if length else 1.0
 
@@ -124,66 +130,81 @@ def relax(w: Array, w_new: Array, eta: float) -> None:
     w += eta * (w_new - w)
 
 
-class DecayingOptimizer(Optimizer):
-    """An optimizer whose `lr` is 1 by default on a fixed function, and falls to 0 on mini-batches."""
+class MiniBatchOptimizer(Optimizer):
+    """A subclass writes `move`, and is told η and whether the objective is a mini-batch."""
 
-    STATE = []
+    STATE = ["mini_batches", "unit"]
+    mini_batches = False
+    unit = 1.0  # of the last layer's weights
+    tests_steps = True
+    """Whether the method evaluates the point that it moves to. If not, each iteration is relaxed alone."""
+    limits_full_batches = False
+    """Whether the method bounds its steps on a fixed function too."""
     _objective: Problem | None = None
+    _scaled: ScaledOutputs | None = None
 
-    def __init__(self, lr: LearningRate | None, adaptation: Adaptation) -> None:
+    def __init__(self, lr: LearningRate | None, first_lr: float = 1.0) -> None:
         super().__init__(1.0 if lr is None else lr)
-        self.default_lr, self.adaptation = lr is None, adaptation
+        self.first_lr = first_lr if lr is None else None
+
+    @abstractmethod
+    def move(self, objective: Problem, w: Array, eta: float, mini_batch: bool) -> Step: ...
 
     def reset(self) -> None:
         super().reset()
-        self._objective = None
+        self._objective = self._scaled = None
 
-    def relaxation(self, objective: Problem) -> tuple[float, Adaptation | None]:
-        """Count one more step. Return η and, if the objective is a mini-batch, the adaptation."""
-        if self.total_steps is None:  # in a user's own loop, a new objective stands for a new batch
-            mini_batch, self._objective = self._objective not in (None, objective), objective
-        else:
-            mini_batch = self.steps_per_epoch > 1
-        done, eta = self.t - self.earlier_steps, self.next_lr()
-        if mini_batch and self.default_lr:
-            total = self.total_steps or 0
-            eta = self.adaptation.first_lr * (1 - done / total) if done < total else STEADY_LR
-        return eta, self.adaptation if mini_batch else None
+    def step(self, objective: Problem, w: Array) -> Step:
+        if self.total_steps is not None:
+            self.mini_batches = self.steps_per_epoch > 1
+        elif self._objective is not None:  # in a user's own loop, a new objective stands for a new batch
+            self.mini_batches = objective is not self._objective
+        self._objective, mini_batch = objective, self.mini_batches
+        done, total, eta = self.t - self.earlier_steps, self.total_steps or 0, self.next_lr()
+        if mini_batch and self.first_lr is not None:
+            eta = self.first_lr * (1 - done / total) if done < total else STEADY_LR
+
+        limited = mini_batch or self.limits_full_batches
+        if done == 0 or (done == 1 and not total):
+            self.unit = output_unit(objective, w) if limited and self.tests_steps else 1.0
+        if self.unit == 1 or not isinstance(objective, Objective):
+            return self.move(objective, w, eta, mini_batch)
+        if not (self._scaled and self._scaled.original is objective.model and self._scaled.s == self.unit):
+            self._scaled = ScaledOutputs(objective.model, self.unit)
+        u = self._scaled.to_u(w)
+        record = self.move(self._scaled.objective(objective), u, eta, mini_batch)
+        w[...] = self._scaled.to_w(u)
+        return record
 
 
-class RelaxedOptimizer(DecayingOptimizer):
-    """A subclass writes `iterate`, the textbook's iteration. One `step` makes `iterations` of them."""
+class RelaxedOptimizer(MiniBatchOptimizer):
+    """A subclass writes `iterate`, the textbook's iteration. One step makes `iterations` of them."""
 
     STATE = []
-    tests_steps = True
-    """Whether an iteration evaluates the point that it moves to. If not, each iteration is relaxed alone."""
 
     def __init__(self, lr: LearningRate | None, adaptation: Adaptation, iterations: int = 1) -> None:
-        super().__init__(lr, adaptation)
+        super().__init__(lr, adaptation.first_lr)
         require_whole(1, iterations=iterations)
-        self.iterations = iterations
+        self.adaptation, self.iterations = adaptation, iterations
 
     @abstractmethod
     def iterate(self, objective: Problem, w: Array) -> Step:
         """Move w, in place, to the point that the method proposes."""
 
-    def step(self, objective: Problem, w: Array) -> Step:
-        eta, adaptation = self.relaxation(objective)
+    def move(self, objective: Problem, w: Array, eta: float, mini_batch: bool) -> Step:
+        iterate = partial(self.adaptation.iterate, self) if mini_batch else self.iterate
         rounds, iterations = (1, self.iterations) if self.tests_steps else (self.iterations, 1)
         records: list[Step] = []
+        fraction = eta
         for _ in range(rounds):
-            w_new = w if eta == 1 and not adaptation else w.copy()
+            w_new = w.copy() if mini_batch or eta != 1 else w
             for _ in range(iterations):
-                records.append(
-                    adaptation.iterate(self, objective, w_new)
-                    if adaptation
-                    else self.iterate(objective, w_new)
-                )
+                records.append(iterate(objective, w_new))
                 if not records[-1].accepted:
                     break
             if w_new is not w and records[0].accepted:
-                fraction = eta * adaptation.fraction(objective, w, w_new) if adaptation else eta
+                fraction = eta * self.adaptation.fraction(w, w_new) if mini_batch else eta
                 objective.backend.apply(relax, w, w_new, fraction)
-                records[0].step_size *= fraction
+        records[0].step_size *= fraction
         records[0].trials = sum(record.trials for record in records)
         return records[0]

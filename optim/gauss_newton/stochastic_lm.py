@@ -25,14 +25,15 @@ import numpy as np
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate
 from minidl.optim.line_search.line import advance
-from minidl.optim.minibatch import Adaptation, DecayingOptimizer
+from minidl.optim.minibatch import MiniBatchOptimizer
 from minidl.optim.settings import within
 from minidl.validation import require_whole
 
 
-class StochasticLM(DecayingOptimizer):
+class StochasticLM(MiniBatchOptimizer):
     """`lr` is η (see `minibatch`), `momentum` is β and `damping` is κ."""
 
+    limits_full_batches = True
     STATE = ["m"]
     m: Array = None
 
@@ -43,15 +44,15 @@ class StochasticLM(DecayingOptimizer):
         damping: float = 250.0,
         max_tries: int = 6,
     ) -> None:
-        super().__init__(lr, Adaptation())
+        super().__init__(lr)
         require_whole(1, max_tries=max_tries)
         self.beta = within("momentum", momentum, 0, 1)
         self.kappa = within("damping", damping, 0)
         self.max_tries = max_tries
 
     @np.errstate(all="ignore")  # an overflow shows up as a try that is rejected
-    def step(self, objective: Problem, w: Array) -> Step:
-        eta, backend = self.relaxation(objective)[0], objective.backend
+    def move(self, objective: Problem, w: Array, eta: float, mini_batch: bool) -> Step:
+        backend = objective.backend
         G = objective.gauss_newton(w, one_row=True)
         f, noise = backend.floats(G.value, G.residual_variance)
         record = Step(f, accepted=False, valid=math.isfinite(f + noise))

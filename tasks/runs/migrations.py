@@ -5,6 +5,8 @@ from typing import Any
 
 MOVED = {"minidl.tasks.results": "minidl.tasks.runs.results"}
 """Where modules have gone. The classes of the other modules that have moved are all in `minidl.optim`."""
+ADDED = {"earlier_epochs": ["float", "0.0"], "unit": ["float", "1.0"]}
+"""The state that version 1 did not have."""
 
 
 def upgraded(entry: list[Any], fresh: Any) -> list[Any]:
@@ -12,7 +14,7 @@ def upgraded(entry: list[Any], fresh: Any) -> list[Any]:
     entry = list(_renamed(entry))
     if entry[0] != "object" or not hasattr(fresh, "load_state_dict"):
         return entry
-    saved, names = {"earlier_epochs": ["float", "0.0"]} | entry[2], fresh.state_dict()
+    saved, names = ADDED | entry[2], fresh.state_dict()
     if "STATE" in vars(type(fresh)):  # its settings come from the command, not from the file
         saved = {name: saved[name] for name in names}
     return ["dict", [[["plain", name], value] for name, value in saved.items()]]

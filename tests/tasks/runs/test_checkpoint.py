@@ -1,7 +1,10 @@
 import array
+import io
 import math
-from collections import deque
+import random
+from collections import defaultdict, deque
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +58,39 @@ def test_every_kind_of_state_comes_back_with_its_type(tmp_path, model):
     assert fresh.rng.random() == rng.random()
     assert fresh.rule is math.cos and not hasattr(fresh, "_cache")
     np.testing.assert_array_equal(dl.load(tmp_path / "c.npz").params, model.params)
+
+
+def test_row_31_sets_functions_and_every_kind_of_generator_come_back(tmp_path, model):
+    def make(seed):
+        generators = np.random.RandomState(seed), random.Random(seed)
+        return Holder(
+            f=np.tanh, g=partial(max, 1), counts=defaultdict(int), generators=generators, seen=set()
+        )
+
+    saved, fresh = make(1), make(2)
+    saved.seen.add((1, "a"))
+    saved.counts["a"] += 1
+    Checkpoint(tmp_path / "c.npz").save(model, held=saved)
+    Checkpoint(tmp_path / "c.npz").restore(model.backend, held=fresh)
+    assert (fresh.f, fresh.g(0), fresh.seen) == (np.tanh, 1, {(1, "a")})
+    assert (fresh.counts["a"], fresh.counts["b"]) == (1, 0)
+    assert [g.random() for g in fresh.generators] == [g.random() for g in saved.generators]
+
+
+def test_an_optimizers_own_state_dict_is_what_is_saved(tmp_path, model):
+    class Private:
+        def __init__(self, m):
+            self._m, self.file = m, io.StringIO()
+
+        def state_dict(self):
+            return {"m": self._m}
+
+        def load_state_dict(self, state):
+            self._m = state["m"]
+
+    Checkpoint(tmp_path / "c.npz").save(model, optimizer=Private(3))
+    Checkpoint(tmp_path / "c.npz").restore(model.backend, optimizer=(fresh := Private(0)))
+    assert fresh._m == 3
 
 
 def test_state_that_cannot_be_saved_is_named_and_the_old_file_stays(tmp_path, model):
