@@ -37,6 +37,32 @@ def test_matches_pytorch_for_100_steps(name, settings, backend, torch):
         np.testing.assert_allclose(a, net.state_dict()[key], rtol=0, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("optimizer", "moves"),
+    [
+        (optim.SGD(2), [6, 8]),
+        (optim.SGD(2, momentum=0.25), [6, 9.5]),
+        (optim.SGD(2, momentum=0.25, nesterov=True), [7.5, 10.375]),
+        (optim.Adagrad(2, eps=1), [2 * 3 / (3 + 1), 2 * 4 / (5 + 1)]),
+        # v = 6.75, then 13.6875
+        (optim.RMSprop(2, alpha=0.25, eps=1), [2 * 3 / (6.75**0.5 + 1), 2 * 4 / (13.6875**0.5 + 1)]),
+        # The same v. The first p is −3√2.25 / √9 = −1.5, which makes u = 1.6875.
+        (optim.Adadelta(2, rho=0.25, eps=2.25), [3, 2 * 4 * (3.9375 / 15.9375) ** 0.5]),
+        # The second step has the means m = (0.25 · 3 + 4) / 1.25 and v = (0.75 · 9 + 16) / 1.75.
+        (optim.Adam(2, (0.25, 0.75), eps=1), [1.5, 2 * 3.8 / (13**0.5 + 1)]),
+        # The weight is 10 and then 6.5, and a fifth of it decays.
+        (optim.AdamW(2, (0.25, 0.75), eps=1, weight_decay=0.1), [2 + 1.5, 1.3 + 2 * 3.8 / (13**0.5 + 1)]),
+    ],
+)
+def test_two_steps_by_hand(optimizer, moves):
+    """The gradients are 3 and then 4."""
+    w, points = np.array([10.0]), [10.0]
+    for g in (3.0, 4.0):
+        optimizer.step(Function(lambda x, g=g: g * x[0], lambda x, g=g: [g]), w)
+        points.append(w[0])
+    np.testing.assert_allclose(-np.diff(points), moves)
+
+
 def test_gradient_descent_multiplies_by_i_minus_alpha_a():
     A, x0 = positive_definite(4), np.ones(4)
     expected = np.linalg.matrix_power(np.eye(4) - 0.05 * A, 20) @ x0

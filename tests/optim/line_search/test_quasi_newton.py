@@ -80,23 +80,27 @@ def test_a_pair_without_curvature_is_skipped(method, y):
     assert optimizer.direction(Point(quadratic(np.eye(1)), np.ones(1))) == pytest.approx(-0.5)
 
 
-def test_on_mini_batches_each_pair_comes_from_one_batch():
-    optimizer, x = optim.LBFGS(), np.ones(5)
-    matrices = [positive_definite(5, seed) for seed in range(4)]
-    for matrix in matrices:
-        optimizer.step(quadratic(matrix), x)
-    assert len(optimizer.pairs) == 4
-    for matrix, (s, y, _) in zip(matrices, optimizer.pairs):
-        np.testing.assert_allclose(y, matrix @ s)
+@pytest.mark.parametrize("form", ["inverse", "hessian"])
+@pytest.mark.parametrize(
+    ("settings", "h"), [({}, 2.5), ({"first_scale": 1}, 0.25), ({"first_scale": None}, 1)]
+)
+def test_the_first_matrix_by_hand(form, settings, h):
+    bfgs = optim.BFGS(form, **settings)
+    bfgs.learn(s=np.array([2.0, 0]), y=np.array([8.0, 0]))
+    np.testing.assert_allclose(bfgs.inverse_hessian(), np.diag([0.25, h]))
 
 
-@pytest.mark.parametrize(("steps_per_epoch", "length"), [(1, 500), (2, 0.03 * 50)])
-def test_only_on_mini_batches_is_a_leap_cut_short(steps_per_epoch, length):
-    optimizer, x = optim.LBFGS(line_search="exact"), np.array([30.0, 40])
-    optimizer.prepare(10, steps_per_epoch)
-    far = x + np.array([0, 500])
-    optimizer.step(Function(lambda x: (x - far) @ (x - far), lambda x: 2 * (x - far)), x)
-    np.testing.assert_allclose(x, [30, 40 + length])
+def test_lbfgs_by_hand_keeps_its_newest_pairs():
+    lbfgs = optim.LBFGS(memory=2)
+    for s, curvature in zip(2 * np.eye(4), [5, 2, 4]):
+        lbfgs.learn(s, curvature * s)
+    np.testing.assert_allclose(lbfgs.inverse_hessian().todense(), np.diag([1 / 4, 1 / 2, 1 / 4, 1 / 4]))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_fixed_step_is_learned_from_at_the_next_one(method):
+    points = path(method(line_search="fixed", lr=0.25), quadratic(2 * np.eye(1)), [8], 3)
+    np.testing.assert_allclose(points[:, 0], [4, 3, 2.25])
 
 
 def test_dense_bfgs_on_a_large_network_is_refused_before_any_work():

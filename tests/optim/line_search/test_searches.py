@@ -51,6 +51,12 @@ def test_an_armijo_step_is_the_first_halving_with_sufficient_decrease(curve, fir
     assert Armijo(c1=0.3)(line(phi, slope), first) == halvings[enough][0]
 
 
+def test_armijo_asks_for_no_gradient():
+    parabola = line(*CURVES["parabola"])
+    assert Armijo()(parabola, 64.0) == 4
+    assert parabola.origin.objective.njev == 1
+
+
 def test_the_exact_step_is_a_parabolas_minimum_and_is_refused_on_a_hill():
     assert ExactStep()(line(*CURVES["parabola"]), 0.1) == pytest.approx(3)
     assert ExactStep()(line(lambda t: -t - t * t, lambda t: -1 - 2 * t), 1.0) == 0
