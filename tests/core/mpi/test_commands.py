@@ -16,7 +16,8 @@ EXACT = ("--dtype", "float64", "--backend", "numpy")
 # The command, with each rank noting the files that it opens for writing.
 WATCHED = """
 import os, sys
-from minidl.tasks import cli, ranks
+from minidl.tasks.cli import commands as cli
+from minidl.tasks.runs import ranks
 
 log = os.open(sys.argv.pop(1), os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 rank = ranks.mpi.world().rank
