@@ -33,6 +33,11 @@ class Criterion:
         gradients = self.loss.gradients(self.xp, *self.arguments(z, y))
         return self.checked(gradients, z.shape, "gradients").astype(z.dtype, copy=False)
 
+    def hvp(self, z: Array, y: Array, v: Array) -> Array:
+        """The Hessian of `total` in z, times v."""
+        product = self.loss.hvp(self.xp, *self.arguments(z, y), v)
+        return self.checked(product, z.shape, "hvp").astype(z.dtype, copy=False)
+
     def residuals(self, z: Array, y: Array, one_row: bool) -> Residuals:
         S: Factor
         if one_row:

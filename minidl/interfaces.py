@@ -57,6 +57,20 @@ class Curvature(Protocol):
         D is diag(scale) or I. The damping pulls p towards c, which is `centre` or zero.
         """
 
+    def acceleration(self, p: Array, damping: float, scale: Array | None = None) -> Array:
+        """The a with (G + λD)a = −Jᵀr_pp, where r_pp is the residuals' second derivative along p.
+
+        It reuses the factorization of the last `solve`, if that had the same damping and scale.
+        """
+
+
+class Hessian(Protocol):
+    """∇²f at one point."""
+
+    def __matmul__(self, v: Array) -> Array: ...
+
+    def dense(self) -> Array: ...
+
 
 class Problem(Protocol):
     """A function of one flat vector: a network's loss on a batch, or Rosenbrock's valley."""
@@ -71,6 +85,15 @@ class Problem(Protocol):
 
     def gauss_newton(self, w: Array, *, one_row: bool = False) -> Curvature:
         """G at w; with `one_row`, the cheaper G that has one Jacobian row per sample."""
+
+    def hessian_operator(self, w: Array) -> Hessian:
+        """∇²f(w), for many products at one point."""
+
+    def hvp(self, w: Array, v: Array) -> Array:
+        """The product ∇²f(w) v."""
+
+    def hessian(self, w: Array) -> Array:
+        """∇²f(w) as a matrix."""
 
     def unflatten(self, v: Array) -> dict[str, Array]:
         """A vector like w as named views, for optimizers that treat matrices as matrices."""

@@ -12,10 +12,15 @@ from typing import Any
 import numpy as np
 
 from minidl.curvature.factors import Differences, Factor, Matrices, Scaling
+from minidl.differences import derivative_along
 from minidl.interfaces import Array, ArrayModule, Shape
 from minidl.overrides import reset_outdated
 
-DERIVED_FROM = {"residuals": ["gradients"], "factored_residuals": ["gradients", "residuals"]}
+DERIVED_FROM = {
+    "hvp": ["gradients"],
+    "residuals": ["gradients"],
+    "factored_residuals": ["gradients", "residuals"],
+}
 
 
 class Loss:
@@ -35,6 +40,10 @@ class Loss:
     def gradients(self, xp: ArrayModule, z: Array, y: Array) -> Array:
         """∇ℓ for each sample: (N, K)."""
         raise NotImplementedError(f"{type(self).__name__} has no gradients(xp, z, y)")
+
+    def hvp(self, xp: ArrayModule, z: Array, y: Array, v: Array) -> Array:
+        """∇²ℓ v for each sample: (N, K). By default, central differences in float64."""
+        return derivative_along(xp, lambda z: [self.gradients(xp, z, y.copy())], [z], [v])[0]
 
     def residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         """S and r for each sample: (N, R, K) and (N, R)."""
@@ -72,6 +81,9 @@ class MSE(Loss):
     def gradients(self, xp: ArrayModule, z: Array, y: Array) -> Array:
         return 2 / z.shape[1] * (z - y)
 
+    def hvp(self, xp: ArrayModule, z: Array, y: Array, v: Array) -> Array:
+        return 2 / z.shape[1] * v
+
     def residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         return as_matrices(xp, *MSE.factored_residuals(self, xp, z, y))
 
@@ -93,6 +105,10 @@ class CrossEntropy(Loss):
 
     def gradients(self, xp: ArrayModule, z: Array, y: Array) -> Array:
         return softmax(xp, z) - one_hot(xp, y, z.shape[1], z.dtype)
+
+    def hvp(self, xp: ArrayModule, z: Array, y: Array, v: Array) -> Array:
+        p = softmax(xp, z)
+        return p * (v - (p * v).sum(axis=1, keepdims=True))
 
     def residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         return as_matrices(xp, *CrossEntropy.factored_residuals(self, xp, z, y))
@@ -137,6 +153,12 @@ class Hinge(Loss):
         m, right = self.margins(xp, z, y)
         dm = (2 * m if self.p == 2 else xp.sign(m)) / z.shape[1]
         return dm - right * dm.sum(axis=1, keepdims=True)
+
+    def hvp(self, xp: ArrayModule, z: Array, y: Array, v: Array) -> Array:
+        if self.p == 1:
+            return 0 * v
+        S, _ = Hinge.factored_residuals(self, xp, z, y)
+        return S.transpose_times(S.times(v))
 
     def residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         return as_matrices(xp, *Hinge.factored_residuals(self, xp, z, y))

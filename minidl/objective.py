@@ -8,9 +8,12 @@ Any amount of data is streamed through the network in chunks. `model.params` is 
 from typing import Any
 
 from minidl.curvature.gauss_newton import GaussNewtonMatrix
+from minidl.curvature.hessian import HessianMatrix
+from minidl.curvature.lanczos import largest_eigenvalues
 from minidl.interfaces import Array, Scalar
 from minidl.memory import require_memory
 from minidl.samples import Counts, Samples
+from minidl.validation import require_whole
 
 __all__ = ["Counts", "Objective"]
 
@@ -63,14 +66,23 @@ class Objective(Samples):
         self.counts.jacobians += 1
         return GaussNewtonMatrix(self, w, **options)
 
+    def hessian_operator(self, w: Array, **options: Any) -> HessianMatrix:
+        """∇²f at w, for many products `H @ v`. `HessianMatrix` explains the options."""
+        return HessianMatrix(self, w, **options)
+
+    def hvp(self, w: Array, v: Array) -> Array:
+        """The product ∇²f(w) v."""
+        return self.hessian_operator(w, reuse=False) @ v
+
     def hessian(self, w: Array) -> Array:
-        """∇²f from central differences of the gradient, taken in float64: (P, P)."""
-        xp, P = self.backend.xp, self.model.vector(w, "w").size
-        require_memory("the Hessian", (P, P), "float64", "use products with gauss_newton(w)")
-        exact = self.batch(slice(None))
-        exact.model, exact.x = self.model.to(dtype="float64"), self.x.astype("float64")
-        w, H, h = exact.model.vector(w, "w"), xp.empty((P, P)), 1e-6
-        for i in range(P):
-            step = h * (xp.arange(P) == i)
-            H[i] = (exact.value_and_grad(w + step)[1] - exact.value_and_grad(w - step)[1]) / (2 * h)
-        return ((H + H.T) / 2).astype(self.model.dtype)
+        """∇²f as a matrix: (P, P)."""
+        return self.hessian_operator(w).dense()
+
+    def eigenvalues(self, w: Array, k: int = 1) -> Array:
+        """The k largest eigenvalues of ∇²f, in falling order, as a NumPy array."""
+        H, P = self.hessian_operator(w), self.model.params.size
+        require_whole(1, k=k)
+        if k > P:
+            raise ValueError(f"k must be at most the number of parameters, {P}, not {k}")
+        with self.backend.training():
+            return largest_eigenvalues(self.backend, H.__matmul__, H.w, k)

@@ -19,7 +19,7 @@ class Counts:
     gradients: int = 0
     jacobians: int = 0
     products: int = 0
-    """Gauss-Newton products Gv."""
+    """Products Gv and Hv."""
 
 
 class Samples:

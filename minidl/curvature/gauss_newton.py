@@ -11,14 +11,15 @@ With m rows and P parameters, the step p comes from whichever system is smaller:
     conjugate gradients       only products Gv, when neither matrix fits in memory
 """
 
+import weakref
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minidl.curvature.budget import Budget
-from minidl.curvature.linear import conjugate_gradients, solve_shifted
+from minidl.curvature.linear import Solver, conjugate_gradients, factor_shifted
 from minidl.curvature.linearization import Linearization, StreamedJacobian, total
 from minidl.interfaces import Array, Scalar
 from minidl.memory import MEMORY, require_memory
@@ -26,6 +27,16 @@ from minidl.samples import Samples
 from minidl.validation import require_whole
 
 SOLVERS = ("auto", "sample", "parameter", "cg")
+
+
+class System(NamedTuple):
+    """G + λD, or JJᵀ + NλI in sample space, ready to be solved."""
+
+    damping: float
+    scale: Array | None
+    D: Array
+    in_sample_space: bool
+    solve: Solver
 
 
 class GaussNewtonMatrix:
@@ -61,6 +72,7 @@ class GaussNewtonMatrix:
         pass_size = layout.activations + S.size + 3 * z.size
         self.budget = Budget(int(memory) // w.itemsize, self.N, self.R, w.size, pass_size, layout.row_size)
         self.solver = self.budget.solver(cg_iterations) if solver == "auto" else solver
+        self.last: System | None = None
 
     @cached_property
     def linear(self) -> Linearization:
@@ -133,26 +145,55 @@ class GaussNewtonMatrix:
 
     def solve(self, damping: float, scale: Array | None = None, centre: Array | None = None) -> Array:
         """See `Curvature.solve`."""
-        if not damping >= 0:
-            raise ValueError(f"damping must be ≥ 0, not {damping!r}")
-        damping, solver = float(damping), self.solver
+        system = self.damped(damping, scale, reuse=False)
         c = None if centre is None else self.model.vector(centre, "centre")
-        if solver == "sample" and scale is None:
-            return self.solve_in_sample_space(damping, c)
-        if solver == "sample":  # a diagonal does not pass through the factors of a dense layer
-            solver = self.budget.solver_in_parameters()
-        D = 1.0 if scale is None else self.model.vector(scale, "scale")
-        b = -self.gradient if c is None else damping * D * c - self.gradient
-        if solver == "parameter":
-            return solve_shifted(self.backend, self.JtJ, self.N * (self.l2 + damping * D), self.N * b)
-        return conjugate_gradients(
-            self.backend, lambda v: self @ v + damping * D * v, b, D, self.cg_iterations
-        )
+        if system.in_sample_space:
+            return self.solve_in_sample_space(system, c)
+        return system.solve(-self.gradient if c is None else system.damping * system.D * c - self.gradient)
 
-    def solve_in_sample_space(self, damping: float, c: Array | None) -> Array:
+    def solve_in_sample_space(self, system: System, c: Array | None) -> Array:
         """p = c − Jᵀ(JJᵀ + NλI)⁻¹(r + Jc): start from c, where the residuals are r + Jc."""
         if self.l2:  # the penalty is one more damping, which pulls p towards −w
-            c = ((0 if c is None else damping * c) - self.l2 * self.w) / (damping + self.l2)
-        r = self.r if c is None else self.r + self.J.times(c)
-        p = self.J.transpose_times(solve_shifted(self.backend, self.JJt, self.N * (damping + self.l2), -r))
+            c = ((0 if c is None else system.damping * c) - self.l2 * self.w) / (system.damping + self.l2)
+        p = self.J.transpose_times(system.solve(-(self.r if c is None else self.r + self.J.times(c))))
         return p if c is None else self.xp.add(p, c, out=p)
+
+    def acceleration(self, p: Array, damping: float, scale: Array | None = None) -> Array:
+        """See `Curvature.acceleration`. It is the step that residuals r_pp would give, in place of r."""
+        system, p = self.damped(damping, scale, reuse=True), self.model.vector(p, "p")
+        if system.in_sample_space:
+            return self.J.transpose_times(system.solve(-self.r_pp(p)))
+        return system.solve(-self.Jt_r_pp(p))
+
+    def r_pp(self, p: Array) -> Array:
+        return self.linear.by_row([self.linear.second_derivative(part, p) for part in self.linear.passes()])
+
+    def Jt_r_pp(self, p: Array) -> Array:
+        """Jᵀr_pp/N."""
+        J = self.linear
+        return total(J.transpose_times(part, J.second_derivative(part, p) / self.N) for part in J.passes())
+
+    def damped(self, damping: float, scale: Array | None, reuse: bool) -> System:
+        if not damping >= 0:
+            raise ValueError(f"damping must be ≥ 0, not {damping!r}")
+        D = 1.0 if scale is None else self.model.vector(scale, "scale")
+        last, self.last = self.last if reuse else None, None  # the old factor's memory can serve the new one
+        if last is None or last.damping != damping or last.scale is not scale:
+            solver = self.solver
+            if solver == "sample" and scale is not None:  # D does not pass through a dense layer's factors
+                solver = self.budget.solver_in_parameters()
+            last = System(
+                float(damping), scale, D, solver == "sample", self.factor(solver, float(damping), D)
+            )
+        self.last = last
+        return last
+
+    def factor(self, solver: str, damping: float, D: Array) -> Solver:
+        backend, N = self.backend, self.N
+        if solver == "sample":
+            return factor_shifted(backend, self.JJt, N * (self.l2 + damping))
+        if solver == "parameter":
+            solve = factor_shifted(backend, self.JtJ, N * (self.l2 + damping * D))
+            return lambda b: solve(N * b)
+        G, iterations = weakref.proxy(self), self.cg_iterations  # a cycle would keep this matrix in memory
+        return lambda b: conjugate_gradients(backend, lambda v: G @ v + damping * D * v, b, D, iterations)

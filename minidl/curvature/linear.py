@@ -8,9 +8,12 @@ import numpy as np
 from minidl.backends import Backend
 from minidl.interfaces import Array
 
+Solver = Callable[[Array], Array]
+"""The function from b to x."""
 
-def solve_shifted(backend: Backend, A: Array, shift: float | Array, b: Array) -> Array:
-    """x with (A + diag(shift)) x = b by Cholesky, from the lower triangle of A; NaN if A is not finite.
+
+def factor_shifted(backend: Backend, A: Array, shift: float | Array) -> Solver:
+    """Solves (A + diag(shift)) x = b by Cholesky, from the lower triangle of A; x is NaN if A is not finite.
 
     A is semidefinite, but rounding can make it slightly indefinite. If the shift is too small to mend that,
     each diagonal entry grows by a few roundings, and then by ten times as many, until the factor exists.
@@ -21,12 +24,15 @@ def solve_shifted(backend: Backend, A: Array, shift: float | Array, b: Array) ->
         shifted = A.copy()
         extra = roundings * eps * (diagonal + eps * diagonal.max()) + roundings * 1e-30 if roundings else 0
         xp.fill_diagonal(shifted, diagonal + shift + extra)
-        x = backend.cholesky_solve(shifted, b)
-        if x is not None:
-            return x
+        if solver := backend.cholesky(shifted):
+            return solver
         if not backend.all_finite(diagonal):
             break
-    return xp.full_like(b, math.nan)
+    return lambda b: xp.full_like(b, math.nan)
+
+
+def solve_shifted(backend: Backend, A: Array, shift: float | Array, b: Array) -> Array:
+    return factor_shifted(backend, A, shift)(b)
 
 
 def conjugate_gradients(

@@ -68,6 +68,18 @@ class Linearization:
         """Jᵀu for one chunk."""
         return self.network.vjp(self.w, part.caches, part.S.transpose_times(u))
 
+    def second_derivative(self, part: Pass, p: Array) -> Array:
+        """r_pp for one chunk, with S held fixed: (samples, R).
+
+        It is the central difference of Jp over a tenth of the step. A second difference of r would lose all
+        its digits when p is short, but the rounding error of this one shrinks with p.
+        """
+        x, h = self.samples.x[part.samples], 0.1
+        ahead, behind = (
+            self.network.jvp(w, self.network.forward(w, x)[1], p) for w in (self.w + h * p, self.w - h * p)
+        )
+        return part.S.times((ahead - behind) / (2 * h)).astype(self.w.dtype, copy=False)
+
     def pieces(self, dense: bool = False) -> Iterator[Piece]:
         """All of J, a few rows of a few samples at a time. `dense` leaves room to form each piece whole."""
         R, xp = self.budget.R, self.xp

@@ -36,7 +36,7 @@ def encode(value: Any, where: str) -> Any:
         return {"array": value.tolist(), "dtype": value.dtype.str}
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return {"scalar": encode(np.array(value), where)}
-    if isinstance(value, np.ufunc) and vars(np).get(value.__name__) is value:
+    if kind is np.ufunc and value in filter(callable, vars(np).values()):
         return {"ufunc": value.__name__}
     if isinstance(value, Layer):
         return describe_layer(value)

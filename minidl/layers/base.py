@@ -4,6 +4,7 @@
     backward           dx = (∂y/∂x)ᵀ dy,  dw = (∂y/∂w)ᵀ dy, summed over the batch
     jvp                dy = (∂y/∂x) dx + (∂y/∂w) dw
     per_sample_grads   dw before that sum
+    hvp                the Hessian of ⟨dy, y⟩ in x and w, times a direction (vx, vw)
 
 A layer holds no weights and no activations. It is given its weights `w` and the array module `xp`,
 so the same code runs on every backend. It must be deterministic and treat each sample on its own.
@@ -16,6 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minidl.curvature.jacobian import Block, Rows
+from minidl.differences import derivative_along
 from minidl.interfaces import Array, ArrayModule, Shape
 from minidl.overrides import reset_outdated
 from minidl.validation import require_whole
@@ -25,6 +27,7 @@ Weights: TypeAlias = dict[str, Array]
 DERIVED_FROM = {
     "output_shape": ["forward"],
     "jvp": ["forward", "backward"],
+    "hvp": ["forward", "backward", "input_grad", "weight_grads"],
     "input_grad": ["backward"],
     "weight_grads": ["backward"],
     "per_sample_grads": ["forward", "backward", "weight_grads"],
@@ -53,16 +56,28 @@ class Layer:
 
     def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dw: Weights, dx: Array) -> Array:
         """How y moves as w and x move along dw and dx. By default, central differences in float64."""
-        points, moves = [x, *w.values()], [dx, *(dw[name] for name in w)]
-        dy = 0
-        for moving, (point, move) in enumerate(zip(points, moves)):
-            size, reach = (xp.abs(a).max().astype("float64") for a in (point, move))
-            h = 1e-6 * (size + (size == 0)) / (reach + (reach == 0))
-            for sign in (1, -1):
-                moved = [a.astype("float64") for a in points]
-                moved[moving] += sign * h * move.astype("float64")
-                dy = dy + sign * self.forward(xp, dict(zip(w, moved[1:])), moved[0])[0] / (2 * h)
-        return xp.asarray(dy, dtype=x.dtype)
+
+        def output(x: Array, *weights: Array) -> list[Array]:
+            return [self.forward(xp, dict(zip(w, weights)), x)[0]]
+
+        (dy,) = derivative_along(xp, output, [x, *w.values()], [dx, *(dw[name] for name in w)])
+        return dy.astype(x.dtype)
+
+    def hvp(
+        self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dy: Array, vw: Weights, vx: Array
+    ) -> tuple[Array, Weights]:
+        """How `backward`'s results move as w and x move along vw and vx, while dy stays fixed.
+
+        A weight may be left out if its result is zero. By default, central differences in float64.
+        """
+
+        def gradients(x: Array, *weights: Array) -> list[Array]:
+            moved = dict(zip(w, weights))
+            dx, dw = self.backward(xp, moved, self.forward(xp, moved, x)[1], dy.astype("float64"))
+            return [0 * x if dx is None else dx, *(dw[name] for name in w)]
+
+        hx, *hw = derivative_along(xp, gradients, [x, *w.values()], [vx, *(vw[name] for name in w)])
+        return hx, dict(zip(w, hw))
 
     def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dy: Array) -> Weights:
         """Each weight's gradient with a leading batch axis. By default, one backward pass per sample."""
@@ -97,6 +112,15 @@ class Layer:
     def row_size(self, w: Weights, shape: Shape) -> int:
         """How many numbers `jacobian_block` stores for one row."""
         return sum(a.size for a in w.values())
+
+
+class PiecewiseLinear(Layer):
+    """A layer whose second derivatives are zero, wherever they exist."""
+
+    def hvp(
+        self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dy: Array, vw: Weights, vx: Array
+    ) -> tuple[Array, Weights]:
+        return 0, {}
 
 
 def require_sizes(layer: Layer, least: int = 1, **sizes: object) -> None:

@@ -69,6 +69,13 @@ class Conv2d(Layer):
         dY = matrix(w) @ self.unfold(xp, dx) + matrix(dw) @ cache.X + dw["bias"][:, None]
         return self.as_images(dY, x.shape)
 
+    def hvp(
+        self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dy: Array, vw: Weights, vx: Array
+    ) -> tuple[Array, Weights]:
+        dY = as_columns(dy)
+        hW = dY @ self.unfold(xp, vx).T
+        return self.fold(xp, matrix(vw).T @ dY, x.shape), {"weight": hW.reshape(w["weight"].shape)}
+
     def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dy: Array) -> Weights:
         N = len(x)
         dY = xp.ascontiguousarray(dy).reshape(N, self.out_channels, -1)  # (N, filters, windows)

@@ -3,6 +3,7 @@
     y = xWᵀ + b        dx = dy W        dW = dyᵀx        db = Σₙ dyₙ
 
 x is (N, in_features), y is (N, out_features) and W is (out_features, in_features).
+For a fixed dy, dx is linear in W and dW is linear in x. So `hvp` is the same two products, with vW and vx.
 """
 
 from dataclasses import dataclass
@@ -45,6 +46,11 @@ class Dense(Layer):
 
     def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dw: Weights, dx: Array) -> Array:
         return dx @ w["weight"].T + x @ dw["weight"].T + dw["bias"]
+
+    def hvp(
+        self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dy: Array, vw: Weights, vx: Array
+    ) -> tuple[Array, Weights]:
+        return dy @ vw["weight"], {"weight": dy.T @ vx}
 
     def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dy: Array) -> Weights:
         return {"weight": dy[:, :, None] * x[:, None, :], "bias": dy}

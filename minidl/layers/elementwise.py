@@ -1,9 +1,11 @@
-"""Layers that treat each number on its own. Their Jacobian is diagonal: dx = y′·dy, and dy = y′·dx.
+"""Layers that treat each number on its own, so that all their derivatives are diagonal.
 
-ReLU      y = max(x, 0)                     y′ = 1 where y > 0, else 0
-Tanh      y = tanh x                        y′ = 1 − y²
-Sigmoid   y = 1/(1 + e⁻ˣ)                   y′ = y(1 − y)
-Rescale   y = scale·(x − centre) + shift    y′ = scale
+    backward   dx = y′·dy        jvp   dy = y′·dx        hvp   y″·vx·dy
+
+ReLU      y = max(x, 0)                     y′ = 1 where y > 0, else 0     y″ = 0
+Tanh      y = tanh x                        y′ = 1 − y²                    y″ = −2y·y′
+Sigmoid   y = 1/(1 + e⁻ˣ)                   y′ = y(1 − y)                  y″ = (1 − 2y)·y′
+Rescale   y = scale·(x − centre) + shift    y′ = scale                     y″ = 0
 """
 
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from minidl.interfaces import Array, ArrayModule, Shape
-from minidl.layers.base import Layer, Weights
+from minidl.layers.base import Layer, PiecewiseLinear, Weights
 
 
 class Elementwise(Layer):
@@ -29,7 +31,7 @@ class Elementwise(Layer):
 
 
 @dataclass(frozen=True)
-class ReLU(Elementwise):
+class ReLU(Elementwise, PiecewiseLinear):
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
         y = xp.maximum(x, 0)
         return y, y > 0
@@ -41,16 +43,26 @@ class Tanh(Elementwise):
         y = xp.tanh(x)
         return y, 1 - y**2
 
+    def hvp(
+        self, xp: ArrayModule, w: Weights, x: Array, slope: Array, dy: Array, vw: Weights, vx: Array
+    ) -> tuple[Array, Weights]:
+        return -2 * xp.tanh(x) * slope * vx * dy, {}
+
 
 @dataclass(frozen=True)
 class Sigmoid(Elementwise):
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
-        y = 1 / (1 + xp.exp(-xp.maximum(x, -80)))  # e⁸⁰ still fits in float32
+        y = sigmoid(xp, x)
         return y, y * (1 - y)
+
+    def hvp(
+        self, xp: ArrayModule, w: Weights, x: Array, slope: Array, dy: Array, vw: Weights, vx: Array
+    ) -> tuple[Array, Weights]:
+        return (1 - 2 * sigmoid(xp, x)) * slope * vx * dy, {}
 
 
 @dataclass(frozen=True)
-class Rescale(Elementwise):
+class Rescale(Elementwise, PiecewiseLinear):
     """A fixed change of units: one number, or one for each channel or feature. Nothing here is trained.
 
     It computes in float64, and subtracts first, so that it keeps the digits of inputs such as 1.7e9 ± 30.
@@ -80,3 +92,7 @@ class Rescale(Elementwise):
             for a in (self.scale, self.shift, self.centre)
         )
         return scale * (x - centre) + shift, scale
+
+
+def sigmoid(xp: ArrayModule, x: Array) -> Array:
+    return 1 / (1 + xp.exp(-xp.maximum(x, -80)))  # e⁸⁰ still fits in float32

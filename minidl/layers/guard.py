@@ -39,7 +39,8 @@ class Guard(Layer):
         if self.has("input_grad") or self.has("weight_grads"):  # these hold wherever the layer stands
             return self.input_grad(xp, w, cache, dy), self.weight_grads(xp, w, cache, dy)
         dx, dw = self.layer.backward(xp, w, self.unused(xp, w, cache), dy.copy())
-        return self.checked(dx, cache.x, "the input's gradient"), self.checked_weights(dw, w)
+        dx = None if dx is None else self.checked(dx, cache.x, "the input's gradient")  # None: a first layer
+        return dx, self.checked_weights(dw, w)
 
     def input_grad(self, xp: ArrayModule, w: Weights, cache: Cache, dy: Array) -> Array:
         dx = self.layer.input_grad(xp, w, self.unused(xp, w, cache), dy.copy())
@@ -54,6 +55,13 @@ class Guard(Layer):
         if not self.has("jvp"):
             return super().jvp(xp, w, x, cache, dw, dx)
         return self.layer.jvp(xp, w, x.copy(), self.unused(xp, w, cache), dw, dx.copy())
+
+    def hvp(
+        self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dy: Array, vw: Weights, vx: Array
+    ) -> tuple[Array, Weights]:
+        if not self.has("hvp"):
+            return super().hvp(xp, w, x, cache, dy, vw, vx)
+        return self.layer.hvp(xp, w, x.copy(), self.unused(xp, w, cache), dy.copy(), vw, vx.copy())
 
     def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dy: Array) -> Weights:
         if not self.has("per_sample_grads"):

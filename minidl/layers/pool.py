@@ -12,7 +12,7 @@ from types import EllipsisType
 from typing import NamedTuple
 
 from minidl.interfaces import Array, ArrayModule, Shape
-from minidl.layers.base import Layer, Weights, require_sizes
+from minidl.layers.base import PiecewiseLinear, Weights, require_sizes
 from minidl.layers.windows import taps, window_counts
 
 
@@ -22,7 +22,7 @@ class Cache(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pool2d(Layer):
+class Pool2d(PiecewiseLinear):
     kernel_size: int
     stride: int | None = None
     """By default, the windows touch without overlapping."""

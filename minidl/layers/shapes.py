@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from minidl.interfaces import Array, ArrayModule, Shape
-from minidl.layers.base import Layer, Weights, require_sizes
+from minidl.layers.base import PiecewiseLinear, Weights, require_sizes
 
 
 @dataclass(frozen=True)
-class Flatten(Layer):
+class Flatten(PiecewiseLinear):
     """(N, ...) to (N, features)."""
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -26,7 +26,7 @@ class Flatten(Layer):
 
 
 @dataclass(frozen=True)
-class ChannelsFirst(Layer):
+class ChannelsFirst(PiecewiseLinear):
     """Images to this `shape`, (C, H, W), from (H, W, C), or else from (C, H, W), or from (H, W) if C is 1."""
 
     shape: Sequence[int]

@@ -2,7 +2,7 @@
 
 Rank k has Nₖ of a batch's N samples. Whatever is a mean over samples is a weighted sum over ranks:
 
-    f = Σₖ (Nₖ/N) fₖ        and likewise ∇f, G, its diagonal and Gv
+    f = Σₖ (Nₖ/N) fₖ        and likewise ∇f, G, its diagonal, Gv and Hv
 
 Every rank gets the same sums and runs the same optimizer on them, so all take the same decisions and hold
 the same weights, which are never sent.
@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from minidl.curvature.gauss_newton import GaussNewtonMatrix
+from minidl.curvature.hessian import HessianMatrix
 from minidl.curvature.jacobian import Block, Outer, Rows
 from minidl.curvature.linearization import total
 from minidl.interfaces import Array, Scalar
@@ -82,13 +83,21 @@ class SharedObjective(Objective):
     def gauss_newton(self, w: Array, **options: Any) -> GaussNewtonMatrix:
         return SharedGaussNewton(self, w, **options)
 
-    # These are for looking at small problems, so each rank works them out alone.
+    def hessian_operator(self, w: Array, **options: Any) -> HessianMatrix:
+        return SharedHessian(self, w, **options)
 
     def per_sample_grads(self, w: Array) -> Array:
+        """Each rank computes all of them, because they are for looking at small problems."""
         return self.whole.batch(self.rows).per_sample_grads(w)
 
-    def hessian(self, w: Array) -> Array:
-        return self.whole.batch(self.rows).hessian(w)
+
+class SharedHessian(HessianMatrix):
+    def __init__(self, shared: SharedObjective, w: Array, **options: Any) -> None:
+        super().__init__(shared.local, w, **options)
+        self.shared = shared
+
+    def __matmul__(self, v: Array) -> Array:
+        return self.shared.mean(super().__matmul__(v))
 
 
 class SharedGaussNewton(GaussNewtonMatrix):
@@ -127,6 +136,12 @@ class SharedGaussNewton(GaussNewtonMatrix):
     @cached_property
     def r(self) -> Array:
         return self.J.gathered(self.local.r)
+
+    def r_pp(self, p: Array) -> Array:
+        return self.J.gathered(self.local.r_pp(p))
+
+    def Jt_r_pp(self, p: Array) -> Array:
+        return self.shared.mean(self.local.Jt_r_pp(p))
 
 
 class SharedJacobian:

@@ -11,6 +11,10 @@ LOSSES = [dl.CrossEntropy(), dl.MSE(), dl.Hinge(p=2), dl.Hinge(p=1), dl.CrossEnt
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4}
 
 
+def distance(a, b):
+    return np.linalg.norm(np.subtract(a, b)) / np.linalg.norm(b)
+
+
 @dataclass
 class Case:
     layers: list

@@ -5,37 +5,15 @@ import pytest
 
 import minidl as dl
 from minidl import optim
-from tests.core.cases import BATCHES, TOLERANCES, random_case
+from tests.core.cases import BATCHES, TOLERANCES, distance, random_case
+from tests.core.oracle import flat, torch_objective
 
 SEEDS = range(24)
 
 
-def distance(a, b):
-    return np.linalg.norm(np.subtract(a, b)) / np.linalg.norm(b)
-
-
 def torch_value_and_grad(torch, case):
-    nn, F = torch.nn, torch.nn.functional
-    names = {"Dense": "Linear"}
-    twin = nn.Sequential(
-        *(
-            getattr(nn, names.get(type(each).__name__, type(each).__name__))(**vars(each))
-            for each in case.layers
-        )
-    ).double()
-    state = case.objective("numpy").model.state_dict()
-    twin.load_state_dict({name: torch.from_numpy(a) for name, a in state.items()})
-    z, y = twin(torch.from_numpy(case.x).double()), torch.from_numpy(case.y)
-    match case.loss:
-        case dl.MSE():
-            f = F.mse_loss(z, y.double())
-        case dl.Hinge(p):
-            f = F.multi_margin_loss(z, y, p=p)
-        case _:
-            f = F.cross_entropy(z, y)
-    f = f + case.l2 / 2 * sum((w**2).sum() for w in twin.parameters())
-    f.backward()
-    return f.item(), torch.cat([w.grad.flatten() for w in twin.parameters()]).numpy()
+    f, weights = torch_objective(torch, case)
+    return f.item(), flat(torch, torch.autograd.grad(f, weights)).numpy()
 
 
 def test_the_random_cases_cover_what_they_should():

@@ -17,6 +17,7 @@ def derivatives(layers, loss=None, backend="numba"):
     steps = [objective.gauss_newton(w, solver=solver).solve(0.1) for solver in ("sample", "parameter", "cg")]
     one_row = objective.gauss_newton(w, one_row=True).solve(0.1)
     results = [*objective.value_and_grad(w), objective.per_sample_grads(w), *steps, one_row]
+    results.append(objective.hvp(w, w))
     assert (x == X).all() and (y == Y).all()
     return np.concatenate([model.backend.to_host(a).ravel() for a in results])
 

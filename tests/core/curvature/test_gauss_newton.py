@@ -159,3 +159,44 @@ def test_a_hinge_without_curvature_is_refused(optimizer):
     objective, w, _ = problem("numpy", dl.Hinge(p=1))
     with pytest.raises(ValueError, match="no curvature"):
         optimizer().step(objective, w)
+
+
+SMOOTH = [dl.Conv2d(1, 2, 3), dl.Tanh(), dl.Flatten(), dl.Dense(18, 5), dl.Sigmoid(), dl.Dense(5, 3)]
+
+
+def acceleration_by_definition(objective, p, damping, D):
+    """From second differences of the outputs, for a squared error."""
+    model, w = objective.model.to("numpy"), objective.model.params
+    J, z = model.jacobian(objective.x).reshape(-1, w.size), []
+    for t in (-1e-3, 0, 1e-3):
+        model.params = w + t * p / np.linalg.norm(p)
+        z.append(model(objective.x).ravel())
+    z_pp = (z[0] - 2 * z[1] + z[2]) / 1e-6 * (p @ p)
+    return -np.linalg.solve(
+        2 * J.T @ J / len(J) + np.diag(objective.l2 + damping * D), 2 * J.T @ z_pp / len(J)
+    )
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(("dtype", "length", "tolerance"), [("float64", 0.01, 1e-5), ("float32", 0.01, 0.02)])
+def test_the_acceleration_matches_its_definition(solver, dtype, length, tolerance, backend):
+    reference, w, _ = problem("numpy", dl.MSE(), 0.01, SMOOTH)
+    model = reference.model.to(backend, dtype)
+    objective = dl.Objective(model, dl.MSE(), reference.x, reference.y, 0.01)
+    G, host = objective.gauss_newton(model.params, solver=solver, memory=10**5), model.backend.to_host
+    for scale in (None, np.linspace(0.5, 2, w.size)):
+        p = host(G.solve(0.1, scale)).astype(float)
+        p *= length / np.linalg.norm(p)
+        expected = acceleration_by_definition(reference, p, 0.1, np.ones(w.size) if scale is None else scale)
+        assert_close(host(G.acceleration(p, 0.1, scale)), expected, tolerance)
+
+
+@pytest.mark.parametrize("solver", ["sample", "parameter"])
+def test_the_acceleration_reuses_the_factor_only_for_the_same_damping(solver, monkeypatch):
+    objective, w, _ = problem("numpy", dl.MSE(), 0, SMOOTH)
+    G = objective.gauss_newton(w, solver=solver)
+    p = G.solve(1.0)
+    expected = G.acceleration(p, 0.1)
+    G.solve(0.1)
+    monkeypatch.setattr(objective.backend, "cholesky", None)
+    np.testing.assert_array_equal(G.acceleration(p, 0.1), expected)

@@ -36,18 +36,24 @@ def trained(f, name, batch_size):
     return np.concatenate([f.backend.to_host(f.model.params), evaluated])
 
 
-def solved(f, solver, rows):
+def solved(f, solver, rows, memory=10**6):
     w = f.model.params
-    G = f.batch(rows).gauss_newton(w, solver=solver)
+    G = f.batch(rows).gauss_newton(w, solver=solver, memory=memory)
     parts = [
         G.solve(0.1),
         G.solve(0.1, G.diagonal()),
         G.solve(0.1, centre=w),
+        G.acceleration(w, 0.1),
         G @ w,
         G.dense().ravel(),
         G.gradient,
     ]
     return f.backend.xp.concatenate(parts)
+
+
+def second_order(f, rows):
+    f, w = f.batch(rows), f.model.params
+    return np.concatenate([f.hvp(w, w), f.hessian(w).ravel(), f.eigenvalues(w, 2)])
 
 
 def searched(first_trial):
@@ -73,6 +79,8 @@ def measure():
     for solver in ("sample", "parameter", "cg"):
         for rows in (slice(None), slice(3, 4), np.array([7, 2])):
             errors[f"{solver} solver, rows {rows}"] = error(solved, solver, rows, loss=dl.MSE())
+    errors["sample solver, J streamed"] = error(solved, "sample", slice(None), 20_000, loss=dl.MSE())
+    errors |= {f"Hessian, rows {rows}": error(second_order, rows) for rows in (slice(None), slice(3, 4))}
     sys.modules.update(fake_cupy.MODULES)
     for backend in ("numba", "cupy"):
         errors |= {

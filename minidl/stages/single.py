@@ -1,8 +1,4 @@
-"""A stage is one or more layers, seen as a function of a flat slice of the parameter vector.
-
-The reference backend makes each layer a stage. The `numba` backend fuses each run of built-in layers
-into one, and leaves a user's layers between them as they are.
-"""
+"""What a stage does, and the stage that runs a single layer."""
 
 import math
 from typing import Any, Protocol
@@ -35,6 +31,19 @@ class Stage(Protocol):
     ) -> tuple[list[Array], list[Block]]:
         """For each dy, the input's gradient; and the Jacobian's blocks, with a row for each dy and sample."""
 
+    # Hessian products: `curvature.hessian` explains the notation. Rx is None where `first` is true.
+
+    def hvp_setup(self, w: Array, cache: Any, dy: Array, first: bool) -> tuple[Array, Any]:
+        """The input's gradient, and what to keep for any number of products."""
+
+    def hvp_forward(self, w: Array, kept: Any, v: Array, Rx: Array | None) -> tuple[Array, Any]:
+        """Ry, and the tangents that `hvp_backward` needs."""
+
+    def hvp_backward(
+        self, w: Array, kept: Any, v: Array, tangents: Any, Rdy: Array, Hv: Array, first: bool
+    ) -> Array:
+        """Write Rdw into Hv, and return Rdx."""
+
 
 def split(v: Array, shapes: dict[str, Shape]) -> Weights:
     """Consecutive views of the last axis of v, with these names and shapes."""
@@ -51,6 +60,7 @@ class LayerStage:
 
     def __init__(self, xp: ArrayModule, layer: Layer, weights: Weights, exact: bool = False) -> None:
         self.xp, self.layer, self.exact = xp, guarded(layer), exact
+        self.name = type(layer).__name__
         self.shapes = {name: array.shape for name, array in weights.items()}
         self.size = sum(array.size for array in weights.values())
 
@@ -66,7 +76,9 @@ class LayerStage:
         dx, grads = (None, self.layer.weight_grads(*arguments)) if first else self.layer.backward(*arguments)
         for name, view in split(dw, self.shapes).items():
             view[...] = grads[name]
-        return None if dx is None else dx.astype(w.dtype, copy=False)
+        if dx is None and not first:
+            raise ValueError(f"{self.name}.backward: the input's gradient is None")
+        return None if first else dx.astype(w.dtype, copy=False)
 
     def jvp(self, w: Array, cache: Any, dw: Array, dx: Array | None) -> Array:
         x, cache = cache
@@ -82,3 +94,23 @@ class LayerStage:
         blocks = [self.layer.jacobian_block(self.xp, weights, x, cache, dys)] if self.size else []
         dxs = [] if first else [self.layer.input_grad(self.xp, weights, cache, dy) for dy in dys]
         return [dx.astype(w.dtype, copy=False) for dx in dxs], blocks
+
+    def hvp_setup(self, w: Array, cache: Any, dy: Array, first: bool) -> tuple[Array, Any]:
+        dy = dy.astype(w.dtype, copy=False)
+        dx = None if first else self.layer.input_grad(self.xp, split(w, self.shapes), cache[1], dy)
+        return dx, (cache, dy)
+
+    def hvp_forward(self, w: Array, kept: Any, v: Array, Rx: Array | None) -> tuple[Array, Any]:
+        cache, _ = kept
+        Rx = self.xp.zeros_like(cache[0]) if Rx is None else Rx
+        return self.jvp(w, cache, v, Rx), Rx
+
+    def hvp_backward(
+        self, w: Array, kept: Any, v: Array, Rx: Any, Rdy: Array, Hv: Array, first: bool
+    ) -> Array:
+        (x, cache), dy = kept
+        Rdx = self.backward(w, (x, cache), Rdy, Hv, first)
+        hx, hw = self.layer.hvp(self.xp, split(w, self.shapes), x, cache, dy, split(v, self.shapes), Rx)
+        for name, view in split(Hv, self.shapes).items():
+            view += hw.get(name, 0)
+        return None if first else (Rdx + hx).astype(w.dtype, copy=False)

@@ -1,0 +1,23 @@
+"""A stage is one or more layers, seen as a function of a flat slice of the parameter vector.
+
+The reference backend makes each layer a stage. The `numba` backend fuses each run of built-in layers
+into one, and leaves a user's layers between them as they are.
+"""
+
+from collections.abc import Callable, Sequence
+
+from minidl.interfaces import ArrayModule
+from minidl.layers import Layer, Weights
+from minidl.stages.chain import Chain
+from minidl.stages.single import LayerStage, Stage, split
+
+__all__ = ["Chain", "LayerStage", "Stage", "layer_stages", "split"]
+
+Layers = Sequence[tuple[Layer, Weights]]
+
+
+def layer_stages(
+    xp: ArrayModule, layers: Layers, inner: Callable[[Layers], list[Stage]] | None = None
+) -> list[Stage]:
+    """One stage per layer."""
+    return [LayerStage(xp, layer, weights) for layer, weights in layers]
