@@ -47,6 +47,8 @@ class History:
     last: Step | None = None
     first_loss: float | None = field(default=None, repr=False)
     """The loss before the first step, on the samples that `compared` picks."""
+    baseline: float = field(default=math.inf, repr=False)
+    """`loss_of_mean_output` before the first step, on the same samples."""
     last_move: int = field(default=0, repr=False)
     """The last step at which the weights were seen to have moved."""
 
@@ -57,10 +59,15 @@ def compared(objective: Objective) -> Objective:
     return objective.batch(objective.backend.asarray(rows))
 
 
+def record_start(objective: Objective, w: Array, history: History) -> None:
+    samples = compared(objective)
+    history.first_loss, history.baseline = samples.evaluate(w)[0], loss_of_mean_output(samples, w)
+
+
 def moved(backend: Backend, w_before: Array, w: Array, fraction: float = ROUNDING) -> bool:
     """Whether w is more than this fraction of its length away from where it was."""
     distance, length = backend.floats(backend.xp.linalg.norm(w - w_before), backend.xp.linalg.norm(w))
-    return not distance <= fraction * length
+    return not distance <= fraction * length < math.inf
 
 
 def near_minimum(objective: Objective, w: Array, fraction: float) -> bool:
@@ -84,10 +91,10 @@ def trouble(objective: Objective, w: Array, history: History) -> tuple[str, str]
         return "diverged", f"the loss or its derivatives were not finite by step {history.step:,}"
 
     # A rise from almost nothing, as when a trained model meets a new optimizer, leaves a useful model.
-    worst = max(history.loss)
-    if last - first > (BLOW_UP - 1) * abs(first) and last > loss_of_mean_output(samples, w) / 2:
+    worst, useless = max(history.loss), min(history.baseline, loss_of_mean_output(samples, w))
+    if last - first > (BLOW_UP - 1) * abs(first) and last > useless / 2:
         return "diverged", f"the loss rose from {first:.3g} to {last:.3g}"
-    if worst - first > BLOW_UP**2 * abs(first) and last > 0.99 * loss_of_mean_output(samples, w):
+    if worst - first > BLOW_UP**2 * abs(first) and last > 0.99 * useless:
         return "diverged", f"the loss rose from {first:.3g} to {worst:.3g}, and the model never recovered"
 
     # A learning rate may fall to 0 on purpose. But a method that searches for a lower loss should find one.

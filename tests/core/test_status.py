@@ -126,6 +126,15 @@ def test_a_blow_up_in_the_last_step_counts(options):
     assert fit(linear(), Descent(30.0), **options).status == "diverged"
 
 
+@pytest.mark.parametrize("lr", [1e3, 1e30])
+def test_a_classifier_with_huge_weights_has_diverged(lr):
+    model = dl.Sequential([dl.Dense(3, 8), dl.Tanh(), dl.Dense(8, 2)], backend="numpy")
+    assert (
+        dl.fit(model, dl.CrossEntropy(), optim.SGD(lr), X, X[:, 0] > X[:, 1] ** 2, steps=2).status
+        == "diverged"
+    )
+
+
 def test_a_network_that_blew_up_and_died_has_diverged():
     class Leap(optim.SGD):
         def step(self, objective, w):
