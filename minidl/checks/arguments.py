@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,8 @@ from minidl.checks.matching import Input, match
 from minidl.checks.nested import is_numbers, leaves, with_leaves
 from minidl.checks.report import CheckReport
 from minidl.interfaces import Array
+
+CONSTANT_NAMES = re.compile("mask|target|label|y_true", re.IGNORECASE)
 
 
 class Arguments:
@@ -37,7 +40,8 @@ class Arguments:
 
         def leaf(x: Input) -> Any:
             if x.name not in arrays:
-                return _fresh(x.value)
+                is_list = not keep_types and np.ndim(x.array)
+                return self.backend.asarray(x.array.copy()) if is_list else _fresh(x.value)
             if self.is_array(x.value) or not keep_types:
                 return arrays[x.name]
             a = self.backend.to_host(arrays[x.name])
@@ -50,7 +54,7 @@ class Arguments:
         return {x.name: gradient for x, gradient in match(self.inputs, result, function).items()}
 
     def find_required(self, function: Function, keywords: set[str]) -> None:
-        """Require a gradient for each float array that affects the output, except masks and settings."""
+        """Require a gradient for each float array that affects the output, except masks, targets and settings."""
         floats = [x for x in self.inputs if self.is_array(x.value) and x.kind in "fc"]
         start = {x.name: x.array for x in floats}
         out = function.output(start)
@@ -59,7 +63,7 @@ class Arguments:
             a = start[x.name]
             moved = start | {x.name: 1.1 * a + np.random.default_rng(0).uniform(0.1, 0.2, a.shape)}
             is_unused = _holds(lambda: np.array_equal(function.output(moved), out, equal_nan=True))  # noqa: B023
-            x.is_weight = not (is_unused or _is_mask(a))
+            x.is_weight = not (is_unused or _is_mask(a) or CONSTANT_NAMES.search(str(x.path[-1])))
             x.required = x.is_weight and x.path[0] not in settings
 
     def variables(self, function: Function, gradients: Arrays, report: CheckReport) -> Arrays:
@@ -77,7 +81,7 @@ class Arguments:
             is_zero = _holds(lambda: not to_host(self.backend, gradient).any())  # noqa: B023
             if self._can_vary(function, x) and not (x.kind == "b" and is_zero):
                 point[x.name] = x.array.astype(float) if x.kind == "b" else x.array
-            elif is_zero and not (x.array is None and hasattr(x.value, "shape")):
+            elif is_zero and (x.array is not None or not np.ndim(gradient)):
                 report.skipped[x.name] = "it cannot take fractional values"
             else:
                 raise CheckFailure(

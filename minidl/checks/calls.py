@@ -141,7 +141,8 @@ class Function:
 
 def to_host(backend: Backend, a: Any) -> Array:
     """An array of the backend, a sparse matrix, a list or a number as a NumPy array."""
-    a = a.toarray() if hasattr(a, "toarray") else a
+    if type(a).__module__.startswith("scipy.sparse"):
+        a = a @ np.eye(a.shape[1]) if hasattr(a, "matvec") else a.toarray()
     return backend.to_host(a) if isinstance(a, backend.xp.ndarray) else np.asarray(a)
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ from minidl.checks.calls import Arrays, CheckFailure, Function, reporting, requi
 from minidl.checks.report import CheckReport
 from minidl.checks.verify import TOLERANCE, verify
 from minidl.interfaces import Array
+
+DOUT_NAME = re.compile("d|.*grad")
 
 
 def check_gradient(
@@ -38,7 +42,7 @@ def check_gradient(
     if is_array:
         arguments = Arguments(device, to_host(device, x))
     for each in arguments.inputs:
-        each.required = each.kind in "fc"
+        each.required = each.kind in ("fciu" if isinstance(x, Mapping) and len(each.path) == 1 else "fc")
 
     def forward(arrays: Arrays) -> tuple[Array, Any]:
         argument = arguments.filled_with(arrays, keep_types=False)
@@ -54,8 +58,7 @@ def check_gradient(
     with reporting(_name(grad, "grad")) as report:
         point = {each.name: each.array for each in arguments.inputs if is_array or each.required}
         if not is_array:
-            lists = {each.name: each.array for each in arguments.inputs if np.ndim(each.array)}
-            point = arguments.variables(function, function.returned_gradients(lists | point), report)
+            point = arguments.variables(function, function.returned_gradients(point), report)
         verify(report, function, point, seed, tolerance, dout=np.ones(()))
     return report
 
@@ -131,25 +134,24 @@ def check_backward(
     names = order[: len(args)] + [f"args[{i}]" for i in range(len(order), len(args))]
     keywords = sorted(kwargs, key=[*inspect.signature(forward).parameters, *kwargs].index)
     arguments = Arguments(device, dict(zip(names, args)) | {name: kwargs[name] for name in keywords})
-    takes = _required_count(backward)
+    takes_dout = len(_positional(backward)) != 1  # the backward pass of a loss may take only the cache
 
     def run_forward(arrays: Arrays) -> tuple[Any, Any]:
         values = arguments.filled_with(arrays, keep_types=True)
         result = forward(*(values[name] for name in names), **{name: values[name] for name in keywords})
         if not isinstance(result, tuple) or len(result) < 2:
             raise CheckFailure("forward should return a pair: out, cache")
-        *outputs, cache = result
-        if takes > 2 and len(outputs) == 1 and isinstance(outputs[0], tuple | list):
-            outputs = list(outputs[0])  # (h, c), cache = forward(...) with backward(dh, dc, cache)
-        used = takes - 1 if takes > 1 else len(outputs)
+        outputs, used, saved = _split_result(result, backward)
         for i in range(used, len(outputs)):
             report.skipped[f"output {i}"] = "backward takes no gradient for it"
-        return dict(enumerate(outputs[:used])), cache
+        if not takes_dout and np.ndim(outputs[0]):
+            raise CheckFailure("backward should take dout and the cache, since the output is not one number")
+        return dict(enumerate(outputs[:used])), saved
 
-    def run_backward(douts: dict[int, Any], cache: Any) -> Arrays:
-        return arguments.by_name(backward(*douts.values(), cache), "backward")
+    def run_backward(douts: dict[int, Any], saved: tuple[Any, ...]) -> Arrays:
+        return arguments.by_name(backward(*(douts.values() if takes_dout else ()), *saved), "backward")
 
-    function = Function(run_forward, run_backward, device)
+    function = Function(run_forward, run_backward, device, form="backward" if takes_dout else "gradient")
     with reporting(_name(backward, "backward")) as report:
         arguments.find_required(function, set(kwargs))
         arrays = {x.name: x.array for x in arguments.inputs if arguments.is_array(x.value)}
@@ -162,8 +164,22 @@ def check_backward(
             and len(x.path) == 1
             and (x.is_weight or x.kind in "iub")
         }
-        verify(report, function, point, seed, tolerance)
+        verify(report, function, point, seed, tolerance, dout=None if takes_dout else np.ones(()))
     return report
+
+
+def _split_result(
+    result: tuple[Any, ...], backward: Callable[..., Any]
+) -> tuple[tuple[Any, ...], int, tuple[Any, ...]]:
+    """Forward's outputs, how many of them backward takes a gradient for, and what else backward takes."""
+    names, takes = [p.name for p in _positional(backward)], _required_count(backward)
+    douts = len(list(takewhile(DOUT_NAME.match, names)))
+    if 0 < douts < takes - 1 and takes == len(result) and "cache" not in names[-1]:
+        return result[:douts], douts, result[douts:]  # out, x, w = forward(...) with backward(dout, x, w)
+    outputs = result[:-1]
+    if takes > 2 and len(outputs) == 1 and isinstance(outputs[0], tuple | list):
+        outputs = tuple(outputs[0])  # (h, c), cache = forward(...) with backward(dh, dc, cache)
+    return outputs, takes - 1 if takes > 1 else 1 if len(names) == 1 else len(outputs), result[-1:]
 
 
 def _matrix_function(

@@ -48,6 +48,8 @@ def match(inputs: list[Input], result: Any, function: str) -> dict[Input, Any]:
     if isinstance(result, tuple | list) and is_numbers(result) and not any(x.fits(result) for x in inputs):
         gradients = {(Position(i),): each for i, each in enumerate(result)}  # gradients of single numbers
     readings = [gradients, {path: each for path, each in gradients.items() if each is not None}]
+    if getattr(result, "ndim", 0) and len(result) == len(inputs) > 1:  # gradients stacked into one array
+        readings.insert(0, {(Position(i),): each for i, each in enumerate(result)})
     arguments = list(dict.fromkeys(x.path[0] for x in inputs if x.path))
     if type(result) in (tuple, list) and len(result) == len(arguments):
         readings.insert(0, leaves(dict(zip(arguments, result))))
@@ -87,8 +89,8 @@ def _match(inputs: list[Input], gradients: dict[Path, Any], function: str) -> di
     if not len(required) <= len(unnamed) <= len(free):
         names = ", ".join(x.name for x in required) or "no other input"
         advice = ". Return None for an input that is a constant" if len(unnamed) < len(required) else ""
-        problem = f"{len(unnamed)} gradients for {names}" if unnamed else f"no gradient for {names}"
-        raise CheckFailure(f"{function} returned {problem}{advice}")
+        count = f"{len(unnamed) or 'no'} gradient{'s' * (len(unnamed) > 1)}"
+        raise CheckFailure(f"{function} returned {count} for {names}{advice}")
     optional.sort(key=lambda x: (x.kind != "f", x.array is None or x.array.ndim == 0))  # likeliest first
     choices = islice(combinations(optional, len(unnamed) - len(required)), 10_000)
     in_order = (dict(zip([x for x in free if x.required or x in chosen], unnamed)) for chosen in choices)

@@ -6,6 +6,7 @@ import copy
 import enum
 import inspect
 import sys
+from collections import UserList, deque
 from collections.abc import Callable, Mapping
 from numbers import Number
 from typing import Any, TypeAlias
@@ -14,6 +15,8 @@ import numpy as np
 
 Path: TypeAlias = tuple[Any, ...]
 """The keys, attribute names and positions that lead to a leaf."""
+
+SEQUENCES = (tuple, list, deque, UserList)
 
 
 class Position(int):
@@ -36,7 +39,7 @@ def with_leaves(node: Any, new: Mapping[Path, Any], path: Path = ()) -> Any:
     if path in new:
         return new[path]
     children = {key: with_leaves(child, new, (*path, key)) for key, child in (_children(node) or {}).items()}
-    if isinstance(node, tuple | list):
+    if isinstance(node, SEQUENCES):
         make: Callable[[Any], Any] = getattr(node, "_make", type(node))
         return make(children.values())
     if isinstance(node, Mapping) and not isinstance(node, dict):
@@ -70,7 +73,7 @@ def _children(node: Any) -> dict[Any, Any] | None:
         return None
     if isinstance(node, Mapping):
         return dict(node)
-    if isinstance(node, tuple | list):
+    if isinstance(node, SEQUENCES):
         return dict(zip(getattr(node, "_fields", map(Position, range(len(node)))), node))
     from_python = (
         kind.__module__.split(".")[0] in sys.stdlib_module_names and "Namespace" not in kind.__name__

@@ -38,7 +38,7 @@ def check_layer(
     if not isinstance(layer, Layer):
         raise TypeError(f"layer must be an instance of minidl.Layer, not {layer!r}")
     device, rng = get_backend(backend), np.random.default_rng(seed)
-    is_shape = isinstance(input_shape, Sequence)
+    is_shape = isinstance(input_shape, Sequence) and np.ndim(input_shape) == 1
     x = rng.standard_normal(tuple(input_shape)) if is_shape else to_host(device, input_shape).astype(float)
     if x.ndim < 2 or x.size == 0:
         raise ValueError(f"the input must be a batch, such as (samples, features), not shape {x.shape}")

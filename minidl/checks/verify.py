@@ -56,8 +56,8 @@ def verify(
     dout: Array | None = None,
 ) -> None:
     """Check `function` at `point`, and add the outcome to the report. By default `dout` is random."""
-    if not tolerance > 0:
-        raise ValueError(f"tolerance must be positive, not {tolerance}")
+    if not 0 < tolerance < 1:
+        raise ValueError(f"tolerance must be between 0 and 1, not {tolerance}")
     names = [name for name, x in point.items() if x.size]
     if not names:
         raise ValueError("there is nothing to check: no input with a gradient has any entries")
@@ -172,11 +172,11 @@ def _record(report: CheckReport, findings: dict[str, Finding], tolerance: float)
             )
         else:
             if kinks:
-                report.skipped[f"{len(kinks)} entries of {name}"] = (
+                report.skipped[f"{len(kinks)} of the entries of {name}"] = (
                     "each step meets a kink or leaves the domain"
                 )
             if small:
-                report.skipped[f"the digits of {len(small)} entries of {name}"] = "they are 0 up to rounding"
+                report.skipped[f"{len(small)} of the entries of {name}"] = "rounding errors hide them"
             if 1e-4 < finding.precision < 0.1:
                 report.notes.append(f"rounding hides relative errors below {finding.precision:.0e} in {name}")
         report.errors[name] = max(each.error for each in comparisons)

@@ -1,6 +1,6 @@
 """No gradient passes unchecked, and correct code passes in whatever form it is written."""
 
-from collections import namedtuple
+from collections import deque, namedtuple
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -41,6 +41,7 @@ CONTAINERS = {
     "dict": (lambda W, b: {"W": W, "b": b}, lambda p: (p["W"], p["b"])),
     "numbered dict": (lambda W, b: {2: b, 1: W}, lambda p: (p[1], p[2])),
     "list": (lambda W, b: [W, b], tuple),
+    "deque": (lambda W, b: deque([W, b]), tuple),
     "tuple": (lambda W, b: (W, b), tuple),
     "nested": (lambda W, b: [{"W": [W]}, {"W": (b,)}], lambda p: (p[0]["W"][0], p[1]["W"][0])),
     "plain lists": (lambda W, b: [W.tolist(), b.tolist()], lambda p: map(np.array, p)),
@@ -213,6 +214,23 @@ def test_several_outputs():
     assert not dl.check_backward(forward, lambda dh, dc, cache: backward(dh, 0 * dc, cache), *args)
     report = dl.check_backward(forward, lambda dh, cache: backward(dh, 0, cache), *args)
     assert (report.ok, list(report.skipped)) == (True, ["output 1"])
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+@pytest.mark.parametrize(
+    "functions",
+    [
+        lambda k: (lambda x, w: (x @ w, x, w), lambda dout, x, w: (dout @ w.T, k * x.T @ dout), X, W),
+        lambda k: (lambda x: ((x**2).sum(), x), lambda cache: k * 2 * cache, X),
+        lambda k: (lambda z, target: ((z - target) ** 2, z - target), lambda d, e: k * 2 * e * d, X, X**2),
+        lambda k: (lambda x: ({"y": x**2, "i": x.argmax()}, x), lambda d, x: k * 2 * x * d["y"], X),
+        lambda k: (lambda a, b: (a * b, (a, b)), lambda d, c: (float(d * c[1]), float(k * d * c[0])), 2.0, 3),
+        lambda k: (lambda q, v: (q * v, (q, v)), lambda d, c: (d * c[1], k * d * c[0]), X, X),
+    ],
+    ids=["cache in pieces", "no dout", "targets", "dict of outputs", "only numbers", "one array twice"],
+)
+def test_other_ways_to_write_a_layer(functions, factor):
+    assert dl.check_backward(*functions(factor)).ok == (factor == 1)
 
 
 def test_running_statistics_need_no_gradient_and_may_change():
