@@ -54,7 +54,7 @@ class Arguments:
         return {x.name: gradient for x, gradient in match(self.inputs, result, function).items()}
 
     def find_required(self, function: Function, keywords: set[str]) -> None:
-        """Require a gradient for each float array that affects the output, except masks, targets and settings."""
+        """Each float array that affects the output needs a gradient, except masks, targets and settings."""
         floats = [x for x in self.inputs if self.is_array(x.value) and x.kind in "fc"]
         start = {x.name: x.array for x in floats}
         out = function.output(start)

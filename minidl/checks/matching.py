@@ -48,7 +48,8 @@ def match(inputs: list[Input], result: Any, function: str) -> dict[Input, Any]:
     if isinstance(result, tuple | list) and is_numbers(result) and not any(x.fits(result) for x in inputs):
         gradients = {(Position(i),): each for i, each in enumerate(result)}  # gradients of single numbers
     readings = [gradients, {path: each for path, each in gradients.items() if each is not None}]
-    if getattr(result, "ndim", 0) and len(result) == len(inputs) > 1:  # gradients stacked into one array
+    is_stack = getattr(result, "ndim", 0) and len(result) == len(inputs) > 1
+    if is_stack and all(x.fits(each) for x, each in zip(inputs, result)):
         readings.insert(0, {(Position(i),): each for i, each in enumerate(result)})
     arguments = list(dict.fromkeys(x.path[0] for x in inputs if x.path))
     if type(result) in (tuple, list) and len(result) == len(arguments):
