@@ -1,13 +1,15 @@
 """A loss as an objective applies it to a model's outputs.
 
+Outputs of shape (N, T, K) reach the loss as N·T rows, and a sample's loss is the mean over its T tokens.
 A user's loss gets its own copies of z and y, which it may change in place, and its results are checked.
 """
 
+import math
 from typing import Any, NamedTuple
 
-from minidl.curvature.factors import Factor, Matrices
+from minidl.curvature.factors import Factor, Matrices, Sequences
 from minidl.interfaces import Array, ArrayModule, Scalar, Shape
-from minidl.losses import Loss
+from minidl.losses import Loss, along
 
 
 class Residuals(NamedTuple):
@@ -22,36 +24,69 @@ class Criterion:
         self.loss, self.xp, self.dtype = loss, xp, dtype
         self.is_built_in = type(loss).__module__ == Loss.__module__
 
+    def targets(self, y: Array, shape: Shape) -> Array:
+        """y as a host array, after a check that it suits outputs of this shape."""
+        if len(shape) > 3:
+            raise ValueError(
+                f"a loss needs outputs (N, K) or (N, T, K), not {shape}: end the model with Flatten()"
+            )
+        if len(shape) == 2:
+            return self.loss.targets(y, shape)
+        N, T, K = shape
+        if y.shape[:2] != (N, T):
+            raise ValueError(f"outputs {shape} need a target for each token, but y has shape {y.shape}")
+        try:
+            y = self.loss.targets(y.reshape(N * T, *y.shape[2:]), (N * T, K))
+        except ValueError as error:
+            raise ValueError(f"with each token counted as a sample, {error}") from None
+        return y.reshape(N, T, *y.shape[1:])
+
     def total(self, z: Array, y: Array) -> Scalar:
         """The sum of the samples' losses."""
-        losses = self.loss.losses(self.xp, *self.arguments(z, y))
-        shape = (len(z), 1) if getattr(losses, "ndim", 0) == 2 else (len(z),)
-        return self.checked(losses, shape, "losses").sum()
+        rows, y = self.arguments(z, y)
+        losses = self.loss.losses(self.xp, rows, y)
+        shape = (len(rows), 1) if getattr(losses, "ndim", 0) == 2 else (len(rows),)
+        total = self.checked(losses, shape, "losses").sum()
+        return total / z.shape[1] if z.ndim == 3 else total
 
     def gradients(self, z: Array, y: Array) -> Array:
         """The gradient of `total` in z."""
-        gradients = self.loss.gradients(self.xp, *self.arguments(z, y))
-        return self.checked(gradients, z.shape, "gradients").astype(z.dtype, copy=False)
+        return self.like(z, self.loss.gradients(self.xp, *self.arguments(z, y)), "gradients")
 
     def hvp(self, z: Array, y: Array, v: Array) -> Array:
         """The Hessian of `total` in z, times v."""
-        product = self.loss.hvp(self.xp, *self.arguments(z, y), v)
-        return self.checked(product, z.shape, "hvp").astype(z.dtype, copy=False)
+        return self.like(z, self.loss.hvp(self.xp, *self.arguments(z, y), v.reshape(-1, z.shape[-1])), "hvp")
 
     def residuals(self, z: Array, y: Array, one_row: bool) -> Residuals:
+        rows, y = self.arguments(z, y)
         S: Factor
         if one_row:
-            row, r = self.loss.one_residual(self.xp, *self.arguments(z, y))
+            row, r = self.loss.one_residual(self.xp, rows, y)
             S = Matrices(row)
         else:
-            S, r = self.loss.factored_residuals(self.xp, *self.arguments(z, y))
-        self.checked(r, (len(z), r.shape[-1]), "residuals: r")
+            S, r = self.loss.factored_residuals(self.xp, rows, y)
+        r = self.checked(r, (len(rows), r.shape[-1]), "residuals: r").astype(self.dtype, copy=False)
         if isinstance(S, Matrices):
-            S = Matrices(self.checked(S.S, (*r.shape, z.shape[1]), "residuals: S"))
-        return Residuals(S, r.astype(self.dtype, copy=False))
+            self.checked(S.S, (*r.shape, z.shape[-1]), "residuals: S")
+        if z.ndim == 2:
+            return Residuals(S, r)
+        N, T, K = z.shape
+        if one_row:  # one row for the whole sequence, along its gradient
+            gradients = S.transpose_times(r).reshape(N, T * K) / T
+            row, r = along(self.xp, gradients, self.xp.sqrt((r * r).reshape(N, T).mean(axis=1)))
+            return Residuals(Sequences(Matrices(row), N, z.shape, 1.0), r)
+        return Residuals(Sequences(S, N * T, z.shape, 1 / math.sqrt(T)), r.reshape(N, -1) / math.sqrt(T))
 
     def arguments(self, z: Array, y: Array) -> tuple[Array, Array]:
+        if z.ndim == 3:
+            z, y = z.reshape(-1, z.shape[2]), y.reshape(-1, *y.shape[2:])
         return (z, y) if self.is_built_in else (z.copy(), y.copy())
+
+    def like(self, z: Array, derivative: Array, what: str) -> Array:
+        """A derivative of the rows' losses, as one of `total`."""
+        derivative = self.checked(derivative, (z.size // z.shape[-1], z.shape[-1]), what)
+        derivative = derivative.astype(z.dtype, copy=False)
+        return derivative.reshape(z.shape) / z.shape[1] if z.ndim == 3 else derivative
 
     def checked(self, result: Array, shape: Shape, what: str) -> Array:
         found = getattr(result, "shape", None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from minidl.interfaces import Operations, Shape
-from minidl.layers import BUILT_IN, Conv2d, Layer, Weights
+from minidl.layers import BUILT_IN, Conv2d, Layer, Residual, Weights
 from minidl.layers.probe import probe
 
 
@@ -20,18 +20,26 @@ class Layout(NamedTuple):
 
 
 def find_layout(
-    backend: Operations, layers: Sequence[tuple[Layer, Weights]], shape: Shape, fused: Callable[[Layer], bool]
+    backend: Operations,
+    layers: Sequence[tuple[Layer, Weights]],
+    shape: Shape,
+    fused: Callable[[Layer], bool],
 ) -> Layout:
     """Raises ValueError, and names the layer, if a layer cannot take what it gets or cannot be trained."""
     activations, row_size = math.prod(shape), 0
     for i, (layer, weights) in enumerate(layers):
         try:
-            output = layer.output_shape(shape) if type(layer) in BUILT_IN else None
-            output = output or probe(backend, layer, shape)
+            if type(layer) is Residual:
+                output, cached, stored = find_layout(backend, layer.children(weights), shape, fused)
+                layer.require_same(shape, output)
+            else:
+                output = (type(layer) in BUILT_IN and layer.output_shape(shape)) or probe(
+                    backend, layer, shape
+                )
+                cached = 0 if type(layer) is Conv2d and fused(layer) else layer.cache_size(shape)
+                stored = layer.row_size(weights, shape)
         except ValueError as error:
             raise ValueError(f"layer {i} ({type(layer).__name__}): {error}") from None
-        unfolds_nothing = type(layer) is Conv2d and fused(layer)
-        activations += math.prod(output) + (0 if unfolds_nothing else layer.cache_size(shape))
-        row_size += layer.row_size(weights, shape)
+        activations, row_size = activations + math.prod(output) + cached, row_size + stored
         shape = output
     return Layout(shape, activations, row_size)

@@ -1,4 +1,5 @@
 """Losses. Each is a mean over samples of ℓ(z, y), where z holds one sample's K outputs.
+In a sequence each token counts as a sample, so the code here always sees z of shape (N, K).
 
 Gauss-Newton methods see every loss as a sum of squares. `residuals` gives a matrix S and a vector r with
 
@@ -189,8 +190,8 @@ def along(xp: ArrayModule, e: Array, r: Array) -> tuple[Array, Array]:
 
 
 def softmax(xp: ArrayModule, z: Array) -> Array:
-    e = xp.exp(z - z.max(axis=1, keepdims=True))
-    return e / e.sum(axis=1, keepdims=True)
+    e = xp.exp(z - z.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
 
 
 def one_hot(xp: ArrayModule, y: Array, classes: int, dtype: Any) -> Array:

@@ -14,8 +14,9 @@ from minidl.backends import Backend, get_backend
 from minidl.interfaces import Array, Shape
 from minidl.io import archive
 from minidl.io.saving import describe_layer, rebuild_layers
-from minidl.layers import BUILT_IN, Layer
-from minidl.layers.base import with_weights
+from minidl.layers import BUILT_IN, Embedding, Layer, Rescale
+from minidl.layers.base import require_layers, with_weights
+from minidl.layers.composite import nested
 from minidl.layers.probe import same
 from minidl.layout import Layout, find_layout
 from minidl.memory import require_memory
@@ -30,14 +31,11 @@ class Sequential:
     def __init__(
         self, layers: Iterable[Layer], seed: int = 0, dtype: Any = "float32", backend: str | Backend = "numba"
     ) -> None:
-        self.layers = tuple(layers)
-        if not self.layers:
-            raise ValueError("a model needs at least one layer")
-        for i, layer in enumerate(self.layers):
-            if not isinstance(layer, Layer):
-                raise TypeError(
-                    f"layer {i} must be an instance of minidl.Layer, such as ReLU(), not {layer!r}"
-                )
+        self.layers = require_layers(layers, "a model")
+        if any(isinstance(layer, Embedding) for layer in self.layers[1:]):
+            raise ValueError(
+                "an Embedding must be a model's first layer, so that its token ids can be checked"
+            )
         if dtype not in ("float32", "float64", np.float32, np.float64, float):
             raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
         self.dtype: np.dtype[Any] = np.dtype(dtype)
@@ -104,12 +102,15 @@ class Sequential:
 
     def inputs(self, x: Any) -> Array:
         """x on this backend, after a check of its shape and values. Only a Rescale gets it in float64."""
-        x, dtype = as_array(x, "x"), self.dtype
+        given, dtype = as_array(x, "x"), self.dtype
         if self.network.exact_inputs:
-            dtype = dtype if np.can_cast(x.dtype, dtype) else np.dtype("float64")
-        x = real_array(self.backend, x, dtype, "x")
+            dtype = dtype if np.can_cast(given.dtype, dtype) else np.dtype("float64")
+            if given.ndim == 1 and isinstance(first := self.layers[0], Rescale) and np.size(first.scale) == 1:
+                given = given[:, None]  # the raw inputs of a model of one variable
+        x = real_array(self.backend, given, dtype, "x")
         self.layout(x)
         require_finite(self.backend, x, "x")
+        self.layers[0].check_input(given)
         return x
 
     def vector(self, v: Any, name: str) -> Array:
@@ -209,7 +210,7 @@ class Sequential:
     def save(self, path: str | PathLike[str]) -> None:
         """The file holds no code. So if any layer is the user's, it holds an example for `load` to check."""
         description, arrays = self.describe(), {"params": self.backend.to_host(self._params)}
-        if self._layouts and any(type(layer) not in BUILT_IN for layer in self.layers):
+        if self._layouts and any(type(layer) not in BUILT_IN for layer in nested(self.layers)):
             arrays |= self._example(next(iter(self._layouts)))
         archive.write(path, {"model": description}, arrays)
 

@@ -34,11 +34,7 @@ class Samples:
         shape = (len(self.x), *model.layout(self.x).output_shape)
         if shape[0] == 0:
             raise ValueError("x holds no samples")
-        if len(shape) != 2:
-            raise ValueError(
-                f"a loss needs outputs of shape (N, K), not {shape}: end the model with Flatten()"
-            )
-        y = loss.targets(self.backend.to_host(as_array(y, "y")), shape)
+        y = self.criterion.targets(self.backend.to_host(as_array(y, "y")), shape)
         if y.shape[:1] != shape[:1]:
             raise ValueError(f"x has {shape[0]} samples, but y has shape {y.shape}")
         if y.dtype.kind in "iu":

@@ -243,5 +243,6 @@ cupy = module(
         "cupy.linalg", cholesky=cholesky, **{n: on_device(getattr(np.linalg, n)) for n in LINALG.split()}
     ),
 )
+cupy.add.at = lambda a, index, values: np.add.at(*unwrap((a, index, values)))
 cupyx = module("cupyx", errstate=errstate, scipy=module("cupyx.scipy"))
 cupyx.scipy.linalg = module("cupyx.scipy.linalg", solve_triangular=solve_triangular)

@@ -8,7 +8,7 @@ import numpy as np
 
 from minidl.interfaces import Array, ArrayModule, Scalar, Shape
 from minidl.layers import Layer
-from minidl.stages import LayerStage, Stage
+from minidl.stages import Stage, layer_stages
 
 
 class Backend:
@@ -61,7 +61,7 @@ class Backend:
 
     def stages(self, layers: Sequence[tuple[Layer, dict[str, Array]]]) -> list[Stage]:
         """The stages that run these layers. Each layer comes with weights of the right shapes."""
-        return [LayerStage(self.xp, layer, weights) for layer, weights in layers]
+        return layer_stages(self.xp, layers, self.stages)
 
     def apply(self, update: Callable[..., None], *arguments: Any) -> None:
         """Run an in-place, elementwise update of equally long vectors, followed by plain numbers."""

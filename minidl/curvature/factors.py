@@ -5,7 +5,7 @@ With K outputs, S has K² entries. The built-in losses never form it, so thousan
 
 from typing import NamedTuple, Protocol
 
-from minidl.interfaces import Array, Scalar
+from minidl.interfaces import Array, Scalar, Shape
 
 
 class Factor(Protocol):
@@ -63,3 +63,22 @@ class Scaling(NamedTuple):
 
     def transpose_times(self, u: Array) -> Array:
         return self.d * u
+
+
+class Sequences(NamedTuple):
+    """A multiple of S, for outputs of shape (N, T, K) that S sees as a matrix of so many rows."""
+
+    S: Factor
+    rows: int
+    shape: Shape
+    multiple: float
+
+    @property
+    def size(self) -> int:
+        return self.S.size
+
+    def times(self, v: Array) -> Array:
+        return self.multiple * self.S.times(v.reshape(self.rows, -1)).reshape(len(v), -1)
+
+    def transpose_times(self, u: Array) -> Array:
+        return self.multiple * self.S.transpose_times(u.reshape(self.rows, -1)).reshape(self.shape)

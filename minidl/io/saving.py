@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from minidl.layers import BUILT_IN, Conv2d, Dense, Layer
+from minidl.layers import (
+    BUILT_IN,
+    Conv2d,
+    Dense,
+    Embedding,
+    GroupNorm,
+    Layer,
+    LayerNorm,
+    Positions,
+    SelfAttention,
+)
+from minidl.layers.composite import nested
 
 UNMARKED = {"AvgPool2d", "Conv2d", "Dense", "Flatten", "MaxPool2d", "ReLU", "Rescale", "Sigmoid", "Tanh"}
 """Files of version 0.1 do not say which layers are built in. These were the built-in ones then."""
@@ -81,7 +92,7 @@ def rebuild_layers(descriptions: list[Any], own: Iterable[type[Layer]], paramete
         return layer
 
     layers = [rebuild(description) for description in descriptions]
-    if sum(map(least_weights, layers)) > parameters:
+    if sum(map(least_weights, nested(layers))) > parameters:
         raise ValueError("its layers claim more weights than it holds")
     return layers
 
@@ -89,8 +100,12 @@ def rebuild_layers(descriptions: list[Any], own: Iterable[type[Layer]], paramete
 def least_weights(layer: Layer) -> int:
     """A lower bound that needs no memory, so that a damaged file cannot make `init` allocate too much."""
     match layer if type(layer) in BUILT_IN else None:
-        case Dense(inputs, outputs):
-            return inputs * outputs
+        case Dense(rows, columns) | Embedding(rows, columns) | Positions(rows, columns):
+            return rows * columns
+        case LayerNorm(channels) | GroupNorm(_, channels):
+            return channels
+        case SelfAttention(features):
+            return features**2
         case Conv2d(inputs, outputs, size):
             return inputs * outputs * size**2
     return 0

@@ -11,7 +11,7 @@ so the same code runs on every backend. It must be deterministic and treat each 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -105,6 +105,9 @@ class Layer:
         """One sample's output shape, or None to have it found by trying the layer."""
         return None
 
+    def check_input(self, x: Array) -> None:
+        """Raise ValueError if this layer, as a model's first, cannot take the values in x."""
+
     def cache_size(self, shape: Shape) -> int:
         """How many numbers the cache holds for one sample of this shape, beyond its input and output."""
         return 0
@@ -121,6 +124,18 @@ class PiecewiseLinear(Layer):
         self, xp: ArrayModule, w: Weights, x: Array, cache: Any, dy: Array, vw: Weights, vx: Array
     ) -> tuple[Array, Weights]:
         return 0, {}
+
+
+def require_layers(layers: Iterable[Layer], owner: str) -> tuple[Layer, ...]:
+    if isinstance(layers, Layer):
+        raise TypeError(f"{owner} takes a list of layers: write [{layers!r}]")
+    layers = tuple(layers)
+    if not layers:
+        raise ValueError(f"{owner} needs at least one layer")
+    for i, layer in enumerate(layers):
+        if not isinstance(layer, Layer):
+            raise TypeError(f"layer {i} must be an instance of minidl.Layer, such as ReLU(), not {layer!r}")
+    return layers
 
 
 def require_sizes(layer: Layer, least: int = 1, **sizes: object) -> None:

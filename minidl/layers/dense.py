@@ -3,6 +3,7 @@
     y = xWᵀ + b        dx = dy W        dW = dyᵀx        db = Σₙ dyₙ
 
 x is (N, in_features), y is (N, out_features) and W is (out_features, in_features).
+A sequence (N, T, in_features) is treated as N·T rows: the same W acts on every token.
 For a fixed dy, dx is linear in W and dW is linear in x. So `hvp` is the same two products, with vW and vx.
 """
 
@@ -27,10 +28,10 @@ class Dense(Layer):
         return uniform_init(rng, (self.out_features, self.in_features))
 
     def output_shape(self, shape: Shape) -> Shape:
-        if shape != (self.in_features,):
+        if len(shape) > 2 or shape[-1] != self.in_features:
             hint = " (put a Flatten() before it)" if len(shape) > 1 else ""
             raise ValueError(f"takes {self.in_features} features per sample, but gets shape {shape}{hint}")
-        return (self.out_features,)
+        return *shape[:-1], self.out_features
 
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
         return x @ w["weight"].T + w["bias"], x
@@ -42,7 +43,7 @@ class Dense(Layer):
         return dy @ w["weight"]
 
     def weight_grads(self, xp: ArrayModule, w: Weights, x: Array, dy: Array) -> Weights:
-        return {"weight": dy.T @ x, "bias": dy.sum(axis=0)}
+        return {"weight": rows(dy).T @ rows(x), "bias": rows(dy).sum(axis=0)}
 
     def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dw: Weights, dx: Array) -> Array:
         return dx @ w["weight"].T + x @ dw["weight"].T + dw["bias"]
@@ -50,15 +51,22 @@ class Dense(Layer):
     def hvp(
         self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dy: Array, vw: Weights, vx: Array
     ) -> tuple[Array, Weights]:
-        return dy @ vw["weight"], {"weight": dy.T @ vx}
+        return dy @ vw["weight"], {"weight": rows(dy).T @ rows(vx)}
 
     def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dy: Array) -> Weights:
-        return {"weight": dy[:, :, None] * x[:, None, :], "bias": dy}
+        x, dy = (a.reshape(len(a), -1, a.shape[-1]) for a in (x, dy))  # (N, tokens, features)
+        return {"weight": dy.transpose(0, 2, 1) @ x, "bias": dy.sum(axis=1)}
 
     def jacobian_block(self, xp: ArrayModule, w: Weights, x: Array, cache: Array, dys: list[Array]) -> Block:
-        if list(w) != ["weight", "bias"]:  # a subclass has laid out its weights in another way
+        # A sequence's row is a sum of outer products, and a subclass may lay out its weights in another way.
+        if x.ndim > 2 or list(w) != ["weight", "bias"]:
             return super().jacobian_block(xp, w, x, cache, dys)
         return Outer(xp.stack(dys), x)
 
     def row_size(self, w: Weights, shape: Shape) -> int:
-        return self.in_features + self.out_features
+        return self.in_features + self.out_features if len(shape) == 1 else super().row_size(w, shape)
+
+
+def rows(a: Array) -> Array:
+    """One row for each sample, or for each token."""
+    return a.reshape(-1, a.shape[-1])

@@ -5,6 +5,7 @@
 ReLU      y = max(x, 0)                     y′ = 1 where y > 0, else 0     y″ = 0
 Tanh      y = tanh x                        y′ = 1 − y²                    y″ = −2y·y′
 Sigmoid   y = 1/(1 + e⁻ˣ)                   y′ = y(1 − y)                  y″ = (1 − 2y)·y′
+SiLU      y = xσ, with σ = Sigmoid(x)       y′ = σ + y(1 − σ)              y″ = σ(1 − σ)(2 + x(1 − 2σ))
 Rescale   y = scale·(x − centre) + shift    y′ = scale                     y″ = 0
 """
 
@@ -59,6 +60,20 @@ class Sigmoid(Elementwise):
         self, xp: ArrayModule, w: Weights, x: Array, slope: Array, dy: Array, vw: Weights, vx: Array
     ) -> tuple[Array, Weights]:
         return (1 - 2 * sigmoid(xp, x)) * slope * vx * dy, {}
+
+
+@dataclass(frozen=True)
+class SiLU(Elementwise):
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
+        sigma = sigmoid(xp, x)
+        y = x * sigma
+        return y, sigma + y * (1 - sigma)
+
+    def hvp(
+        self, xp: ArrayModule, w: Weights, x: Array, slope: Array, dy: Array, vw: Weights, vx: Array
+    ) -> tuple[Array, Weights]:
+        sigma = sigmoid(xp, x)
+        return sigma * (1 - sigma) * (2 + x * (1 - 2 * sigma)) * vx * dy, {}
 
 
 @dataclass(frozen=True)

@@ -78,3 +78,42 @@ class Chain:
         """The stages that do the work, at any depth."""
         for stage, _ in self.stages:
             yield from stage.leaves() if isinstance(stage, Chain) else [stage]
+
+
+class Skip(Chain):
+    """x + the chain: the stage of a `Residual`. The term x passes every derivative on unchanged."""
+
+    def infer(self, w: Array, x: Array) -> Array:
+        return x + super().infer(w, x)
+
+    def forward(self, w: Array, x: Array) -> tuple[Array, list[Any]]:
+        f, caches = super().forward(w, x)
+        return x + f, caches
+
+    def backward(self, w: Array, caches: list[Any], dy: Array, dw: Array, first: bool) -> Array:
+        dx = super().backward(w, caches, dy, dw, first)
+        return None if first else dy + dx
+
+    def jvp(self, w: Array, caches: list[Any], dw: Array, dx: Array | None) -> Array:
+        df = super().jvp(w, caches, dw, dx)
+        return df if dx is None else dx + df
+
+    def jacobian(
+        self, w: Array, caches: list[Any], dys: list[Array], first: bool
+    ) -> tuple[list[Array], list[Block]]:
+        dxs, blocks = super().jacobian(w, caches, dys, first)
+        return [dy + dx for dy, dx in zip(dys, dxs)], blocks
+
+    def hvp_setup(self, w: Array, caches: list[Any], dy: Array, first: bool) -> tuple[Array, Any]:
+        dx, kept = super().hvp_setup(w, caches, dy, first)
+        return None if first else dy + dx, kept
+
+    def hvp_forward(self, w: Array, kept: Any, v: Array, Rx: Array | None) -> tuple[Array, Any]:
+        Rf, tangents = super().hvp_forward(w, kept, v, Rx)
+        return Rf if Rx is None else Rx + Rf, tangents
+
+    def hvp_backward(
+        self, w: Array, kept: Any, v: Array, tangents: Any, Rdy: Array, Hv: Array, first: bool
+    ) -> Array:
+        Rdx = super().hvp_backward(w, kept, v, tangents, Rdy, Hv, first)
+        return None if first else Rdy + Rdx

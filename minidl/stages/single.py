@@ -78,7 +78,7 @@ class LayerStage:
             view[...] = grads[name]
         if dx is None and not first:
             raise ValueError(f"{self.name}.backward: the input's gradient is None")
-        return None if first else dx.astype(w.dtype, copy=False)
+        return None if dx is None else dx.astype(w.dtype, copy=False)
 
     def jvp(self, w: Array, cache: Any, dw: Array, dx: Array | None) -> Array:
         x, cache = cache

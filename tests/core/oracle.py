@@ -4,8 +4,30 @@ import minidl as dl
 
 
 def torch_module(torch, layer):
+    nn = torch.nn
+
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    class Positions(nn.Embedding):
+        def forward(self, x):
+            return x + self.weight[: x.shape[1]]
+
+    class SelfAttention(nn.MultiheadAttention):
+        def forward(self, x):
+            later = torch.ones(x.shape[1], x.shape[1], dtype=bool).triu(1)
+            return super().forward(x, x, x, attn_mask=later if layer.causal else None)[0]
+
+    match layer:
+        case dl.Residual(layers):
+            return Residual(*(torch_module(torch, each) for each in layers))
+        case dl.Positions(length, features):
+            return Positions(length, features)
+        case dl.SelfAttention(features, heads):
+            return SelfAttention(features, heads, batch_first=True)
     name = {"Dense": "Linear"}.get(type(layer).__name__, type(layer).__name__)
-    return getattr(torch.nn, name)(**vars(layer))
+    return getattr(nn, name)(*vars(layer).values())
 
 
 def torch_network(torch, case):
@@ -18,7 +40,9 @@ def torch_network(torch, case):
 def torch_objective(torch, case):
     """f, and the weights that it depends on."""
     F, twin = torch.nn.functional, torch_network(torch, case)
-    z, y = twin(torch.from_numpy(case.x).double()), torch.from_numpy(case.y)
+    x, y = torch.from_numpy(case.x), torch.from_numpy(case.y)
+    z = twin(x.double() if x.is_floating_point() else x)
+    z, y = z.flatten(0, -2), y.flatten(0, z.ndim - 2)
     match case.loss:
         case dl.MSE():
             f = F.mse_loss(z, y.double())

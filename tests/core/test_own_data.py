@@ -90,3 +90,8 @@ def test_a_float32_model_trains_in_raw_units(optimizer, backend):
     model = dl.Sequential([dl.Rescale(1, centre=1.7e9), dl.Dense(3, 1), dl.Rescale(1, 1e12)], backend=backend)
     dl.fit(model, dl.MSE(), optimizer(), 1.7e9 + X, 1e12 + X @ [1, 2, 3], steps=12, batch_size=None)
     np.testing.assert_allclose(model.backend.to_host(model.params), [1, 2, 3, 0], atol=0.01)
+
+
+def test_a_saved_model_of_one_variable_takes_a_vector():
+    model = dl.Sequential([dl.Rescale(2), dl.Dense(1, 2)])
+    np.testing.assert_array_equal(model(X[:, 0]), model(X[:, :1]))

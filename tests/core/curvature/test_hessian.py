@@ -5,13 +5,13 @@ import minidl as dl
 from minidl.curvature.lanczos import largest_eigenvalues
 from minidl.stages import LayerStage
 from minidl.tasks.rl.loss import TemporalDifference
-from tests.core.cases import TOLERANCES, distance, random_case
+from tests.core.cases import TOLERANCES, distance, nested_case, random_case
 from tests.core.layers import Gain
 from tests.core.oracle import flat, torch_objective
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(9, 2)), RNG.integers(3, size=9)
-CASES = [random_case(seed) for seed in range(12)]
+CASES = [random_case(seed) for seed in range(12)] + [nested_case(seed) for seed in range(12)]
 
 
 def product(case, v, backend="numpy", dtype="float64"):
