@@ -92,7 +92,3 @@ class Backend:
         potrf, potrs = get_lapack_funcs(["potrf", "potrs"], [a])
         upper, info = potrf(a.T, clean=False, overwrite_a=True)  # a.T is in LAPACK's order: no copy
         return (lambda b: potrs(upper, b)[0]) if info == 0 and np.isfinite(upper.trace()) else None
-
-    def cholesky_solve(self, a: Array, b: Array) -> Array | None:
-        x = None if (solve := self.cholesky(a)) is None else solve(b)
-        return x if x is not None and self.all_finite(x) else None

@@ -9,7 +9,7 @@ import pytest
 
 import minidl as dl
 from minidl import optim
-from minidl.curvature.linear import solve_shifted
+from minidl.curvature.linear import factor_shifted
 from tests import fake_cupy
 
 RNG = np.random.default_rng(0)
@@ -173,13 +173,13 @@ def test_the_stand_in_counts_each_reading(stand_in, read):
 def test_cholesky_fails_silently_but_the_backend_notices(cupy):
     indefinite = cupy.asarray([[1.0, 2.0], [2.0, 1.0]])
     assert cupy.linalg.cholesky(indefinite).shape == (2, 2)
-    assert dl.get_backend("cupy").cholesky_solve(indefinite, cupy.ones(2)) is None
+    assert dl.get_backend("cupy").cholesky(indefinite) is None
 
 
 def test_a_singular_gram_matrix_gives_a_finite_solution(backend):
     backend = dl.get_backend(backend)
     gram, b = backend.xp.ones((6, 6), "float32"), backend.xp.ones(6, "float32")
-    x = solve_shifted(backend, gram, 1e-10, b)
+    x = factor_shifted(backend, gram, 1e-10)(b)
     np.testing.assert_allclose(backend.to_host(gram @ x), 1, rtol=1e-3)
 
 
