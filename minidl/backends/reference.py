@@ -63,6 +63,10 @@ class Backend:
         """The stages that run these layers. Each layer comes with weights of the right shapes."""
         return layer_stages(self.xp, layers, self.stages)
 
+    def loss_kernel(self, loss: object, z: Array, y: Array, scale: float) -> tuple[Array, Array] | None:
+        """The losses of the rows of z, and `scale` times their gradients; None if it has no such kernel."""
+        return None
+
     def apply(self, update: Callable[..., None], *arguments: Any) -> None:
         """Run an in-place, elementwise update of equally long vectors, followed by plain numbers."""
         update(*arguments)
