@@ -18,7 +18,7 @@ from minidl.bench.peers import torch_training
 from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs.results import Settings
 
-MINIDL = ("-c", "from minidl.tasks.cli import main; main()")
+MINIDL = ("-m", "minidl.tasks")
 BATCH, LEARNING_RATE = 64, 0.002
 EPOCHS = {"digits": 20, "mnist": 1, "cifar10": 2}
 
