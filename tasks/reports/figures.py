@@ -92,7 +92,7 @@ def legend(figure: Figure, results: Sequence[RunResult], styles: Styles) -> None
     for status in (status for status in MARKS if any(run.status == status for run in results)):
         handles.append(Line2D([], [], marker=MARKS[status], linestyle="", color="black", **_MARK_STYLE))
         labels.append(f"a run that {status}")
-    columns = 7 if sum(map(len, labels)) < 70 else 4
+    columns = 7 if sum(map(len, labels)) < 70 else max(120 // (max(map(len, labels)) + 8), 1)
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
