@@ -27,6 +27,7 @@ SUITES = {
     "lm": ("steps.lm", "an exact LM step, against torch-levenberg-marquardt"),
     "lbfgs": ("steps.lbfgs", "an L-BFGS iteration"),
     "per-sample": ("steps.per_sample", "per-sample gradients, against vmap(grad)"),
+    "hvp": ("hessian.hvp", "Hessian-vector products, and the largest eigenvalue"),
     "random": ("steps.random", "an SGD step on 20 random networks"),
     "wide": ("steps.wide", "an SGD step on 10 wide convolutional networks"),
     "shapes": ("steps.shapes", "other kernels, widths and batches; float64; inference"),

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -30,14 +31,23 @@ RULES: dict[str, tuple[str, dict[str, Any]]] = {
 LM_DAMPING = 0.01
 LBFGS_ITERATIONS = 10
 
+Choices: TypeAlias = list[list[dict[str, Any]]]
+"""A peer's settings to try, as groups of alternatives. The first of each is our guess at the fastest."""
+
+
+def alternatives(**values: Iterable[Any]) -> list[dict[str, Any]]:
+    """Every combination of the values of these settings."""
+    return [dict(zip(values, combination)) for combination in itertools.product(*values.values())]
+
 
 @dataclass(frozen=True)
 class Case:
     network: str
     batch: int
     optimizer: str = "sgd"
-    job: Literal["step", "update", "inference", "per-sample"] = "step"
-    """A step includes the gradient on a NumPy batch. An update only applies a gradient that it is given."""
+    job: Literal["step", "update", "inference", "per-sample", "hvp", "further hvp"] = "step"
+    """A step includes the gradient on a NumPy batch. An update only applies a gradient that it is given.
+    An "hvp" is a Hessian-vector product from scratch. A "further hvp" may reuse work done at the same w."""
     dtype: str = "float32"
     input_shape: Shape | None = None
 
@@ -60,6 +70,11 @@ class Case:
             # Targets near the outputs make LM's one try succeed, so there is a step to compare.
             z = model.to(backend="numpy")(x)
             return model, x, (z + 0.02 * (1 + rng.standard_normal(z.shape))).astype(self.dtype)
+
+
+def direction(model: dl.Sequential) -> Array:
+    """The vector that the Hessian multiplies."""
+    return np.random.default_rng(1).standard_normal(model.params.size).astype(model.dtype)
 
 
 @dataclass(frozen=True)

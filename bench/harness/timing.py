@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import minidl as dl
-from minidl.bench.harness.case import RULES, Case, Workload
+from minidl.bench.harness.case import RULES, Case, Choices, Workload
 from minidl.bench.harness.networks import gradient_flops, network
 from minidl.bench.harness.process import isolated, peak_megabytes
 from minidl.bench.harness.suite import Options, Skipped, require
@@ -83,11 +83,11 @@ def _measure(contender: str, cases: Sequence[Case], options: Options) -> tuple[d
 
 
 def _fastest(contender: str, case: Case, options: Options) -> Timing:
-    """The contender's best time. A peer's settings are changed one at a time, and each gain is kept."""
+    """The contender's best time. A peer's choices are tried group by group, and each gain is kept."""
     library = PEERS.get(contender, "minidl")
     require(library)
     module = importlib.import_module(f"minidl.bench.peers.with_{library}")
-    choices: dict[str, list[Any]] = module.choices(case, options) if contender in PEERS else {}
+    choices: Choices = module.choices(case, options) if contender in PEERS else []
 
     def timing(settings: dict[str, Any], seconds: float) -> Timing:
         workload: Workload = module.prepare(case, **settings) if choices else module.prepare(case, contender)
@@ -103,11 +103,11 @@ def _fastest(contender: str, case: Case, options: Options) -> Timing:
         return Timing(1e3 * best, 1e3 * mean, warm_up, answer, settings, peak_megabytes())
 
     by_time = attrgetter("milliseconds")
-    first_guess = {name: values[0] for name, values in choices.items()}
+    first_guess = {name: value for group in choices for name, value in group[0].items()}
     best = timing(first_guess, options.seconds)
-    for name, values in choices.items():
-        for value in values[1:]:
-            best = min(best, timing(best.settings | {name: value}, options.seconds / 4), key=by_time)
+    for group in choices:
+        for other in group[1:]:
+            best = min(best, timing(best.settings | other, options.seconds / 4), key=by_time)
     if best.settings != first_guess:  # The winner was timed only briefly, and may have won by noise.
         again = (timing(settings, options.seconds / 2) for settings in (first_guess, best.settings))
         best = min(best, *again, key=by_time)

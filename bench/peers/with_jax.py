@@ -10,15 +10,15 @@ from jax import lax
 from jax import numpy as jnp
 
 import minidl as dl
-from minidl.bench.harness.case import RULES, Case, Workload
+from minidl.bench.harness.case import RULES, Case, Choices, Workload, alternatives
 from minidl.bench.harness.networks import network
 from minidl.bench.harness.suite import Options, Skipped
 from minidl.interfaces import Array
 
 
-def choices(case: Case, options: Options) -> dict[str, list[Any]]:
-    """The settings to try. The first value of each is our guess at the fastest."""
-    return {"layout": ["NHWC", "NCHW"] if len(network(case.network, case.input_shape)[1]) == 3 else ["NCHW"]}
+def choices(case: Case, options: Options) -> Choices:
+    takes_images = len(network(case.network, case.input_shape)[1]) == 3
+    return [alternatives(layout=["NHWC", "NCHW"] if takes_images else ["NCHW"])]
 
 
 def forward(layers: Any, w: dict[str, Any], x: Any, layout: str) -> Any:

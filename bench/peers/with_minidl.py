@@ -8,7 +8,7 @@ from typing import Any
 
 import minidl as dl
 from minidl import optim
-from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Workload
+from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Workload, direction
 from minidl.bench.harness.suite import Skipped
 from minidl.interfaces import Array
 
@@ -36,6 +36,14 @@ def prepare(case: Case, backend: str) -> Workload:
 
     if case.job == "per-sample":
         return workload(lambda: objective().per_sample_grads(w), device.to_host)
+
+    if case.job == "hvp":
+        v = device.asarray(direction(model))
+        return workload(lambda: objective().hvp(w, v), device.to_host)
+
+    if case.job == "further hvp":
+        H, v = objective().hessian_operator(w), device.asarray(direction(model))
+        return workload(lambda: H @ v, device.to_host)
 
     if case.optimizer in RULES:
         name, settings = RULES[case.optimizer]

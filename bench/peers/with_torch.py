@@ -10,28 +10,42 @@ from torch import nn
 from torch.nn import functional
 
 import minidl as dl
-from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Workload
+from minidl.bench.harness.case import (
+    LBFGS_ITERATIONS,
+    LM_DAMPING,
+    RULES,
+    Case,
+    Choices,
+    Workload,
+    alternatives,
+    direction,
+)
 from minidl.bench.harness.networks import network
 from minidl.bench.harness.suite import Options, Skipped, require
 from minidl.interfaces import Array
 
 THREADS = torch.get_num_threads()
 LAYOUTS = {"channels-last": torch.channels_last, "channels-first": torch.contiguous_format}
+HVP_METHODS = ("double-backward", "forward-over-reverse", "reverse-over-forward")
 
 
-def choices(case: Case, options: Options) -> dict[str, list[Any]]:
-    """The settings to try. The first value of each is our guess at the fastest."""
-    search: dict[str, list[Any]] = {}
+def choices(case: Case, options: Options) -> Choices:
+    passes: dict[str, Any] = {}  # These affect each other, so every combination is tried.
     if len(network(case.network, case.input_shape)[1]) == 3:
-        search["layout"] = list(LAYOUTS)
+        passes["layout"] = LAYOUTS
+    if case.job in ("hvp", "further hvp"):
+        passes["hvp"] = HVP_METHODS
+    groups = [alternatives(**passes)]
     if case.job in ("step", "update") and case.optimizer in RULES:
         accepted = inspect.signature(getattr(torch.optim, RULES[case.optimizer][0])).parameters
-        search["update"] = [*(kind for kind in ("fused", "foreach") if kind in accepted), "loop"]
+        groups.append(
+            alternatives(update=[*(kind for kind in ("fused", "foreach") if kind in accepted), "loop"])
+        )
     if options.compile and case.job in ("step", "inference") and case.optimizer in RULES:
-        search["compiled"] = [False, True]
+        groups.append(alternatives(compiled=[False, True]))
     if options.backends[0] == "cupy":
-        return search | {"device": ["cuda"]}
-    return search | {"threads": sorted({THREADS, max(THREADS // 2, 1), 1}, reverse=True)}
+        return [*groups, alternatives(device=["cuda"])]
+    return [*groups, alternatives(threads=sorted({THREADS, max(THREADS // 2, 1), 1}, reverse=True))]
 
 
 def translate(model: dl.Sequential) -> Any:
@@ -72,6 +86,7 @@ def prepare(
     layout: str = "channels-first",
     update: str = "loop",
     compiled: bool = False,
+    hvp: str = "double-backward",
 ) -> Workload:
     if device == "cuda" and not torch.cuda.is_available():
         raise Skipped("PyTorch sees no GPU")
@@ -104,8 +119,31 @@ def prepare(
         infer = torch.inference_mode()(lambda: forward(inputs()))
         return Workload(infer, lambda z: z.cpu().numpy(), synchronize)
 
+    weights = {name: weight.detach() for name, weight in net.named_parameters()}
+
+    if case.job in ("hvp", "further hvp"):
+        pieces = model.unflatten(direction(model))
+        v = {name: torch.empty_like(w).copy_(torch.from_numpy(pieces[name])) for name, w in weights.items()}
+        parameters = list(net.parameters())
+
+        def graph() -> Any:
+            return torch.autograd.grad(loss(net(inputs()), targets()), parameters, create_graph=True)
+
+        def loss_at(w: Any) -> Any:
+            return loss(torch.func.functional_call(net, w, inputs()), targets())
+
+        kept = graph() if case.job == "further hvp" else None
+
+        def product() -> Any:
+            if hvp == "forward-over-reverse":
+                return torch.func.jvp(torch.func.grad(loss_at), (weights,), (v,))[1].values()
+            if hvp == "reverse-over-forward":
+                return torch.func.grad(lambda w: torch.func.jvp(loss_at, (w,), (v,))[1])(weights).values()
+            return torch.autograd.grad(kept or graph(), parameters, list(v.values()), retain_graph=bool(kept))
+
+        return Workload(product, flat, synchronize)
+
     if case.job == "per-sample":
-        weights = {name: weight.detach() for name, weight in net.named_parameters()}
 
         def sample_loss(w: Any, x: Any, y: Any) -> Any:
             return loss(torch.func.functional_call(net, w, x[None]), y[None])

@@ -7,7 +7,7 @@ import pytest
 
 import minidl as dl
 from minidl.bench.harness import timing
-from minidl.bench.harness.case import RULES, Case, Workload
+from minidl.bench.harness.case import RULES, Case, Workload, alternatives
 from minidl.bench.harness.networks import SHAPES, VGG, gradient_flops, network
 from minidl.bench.harness.process import isolated, peak_megabytes
 from minidl.bench.harness.suite import Options, Skipped, require
@@ -56,7 +56,7 @@ def test_the_search_keeps_each_faster_setting(monkeypatch):
 
         return Workload(run, lambda _: np.ones(3))
 
-    choices = {"layout": ["slow", "fast", "slower"], "threads": [2, 1]}
+    choices = [alternatives(layout=["slow", "fast", "slower"]), alternatives(threads=[2, 1])]
     peer = SimpleNamespace(choices=lambda *_: choices, prepare=prepare)
     monkeypatch.setitem(timing.PEERS, "Peer", "math")
     monkeypatch.setitem(sys.modules, "minidl.bench.peers.with_math", peer)
@@ -97,6 +97,7 @@ def test_pytorch_does_the_same_work(torch):
     pytest.importorskip("torch_levenberg_marquardt")
     cases = [Case("random-12", 3, name, dtype="float64") for name in ("sgd", "lm", "lbfgs")]
     cases += [Case("random-14", 3, job=job, dtype="float64") for job in ("inference", "per-sample")]
+    cases += [Case("random-12", 3, job=job, dtype="float64") for job in ("hvp", "further hvp")]
     cases += [Case("cartpole", 3, name, job="update", dtype="float64") for name in RULES]
     assert_peer_agrees("PyTorch", cases, 1e-8)
 
