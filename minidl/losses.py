@@ -28,6 +28,7 @@ class Loss:
     """Write `losses` and `gradients`; and `residuals`, if Levenberg-Marquardt is to train it."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         reset_outdated(cls, Loss, "gradients", DERIVED_FROM)
 
     def targets(self, y: Any, outputs_shape: Shape) -> Array:

@@ -11,7 +11,7 @@ from minidl.curvature.gauss_newton import GaussNewtonMatrix
 from minidl.curvature.hessian import HessianMatrix
 from minidl.curvature.lanczos import largest_eigenvalues
 from minidl.interfaces import Array, Scalar
-from minidl.memory import require_memory
+from minidl.memory import MEMORY, require_memory
 from minidl.samples import Counts, Samples
 from minidl.validation import require_whole
 
@@ -25,8 +25,9 @@ class Objective(Samples):
     def value(self, w: Array) -> Scalar:
         self.counts.values += 1
         w, network = self.model.vector(w, "w"), self.model.network
-        total = 0
-        for rows in self.model.chunks(self.x):
+        # A curvature matrix may hold the rest of the memory budget while its steps are tried.
+        total, most = 0, MEMORY // 3 // (self.model.layout(self.x).activations * w.itemsize)
+        for rows in self.model.chunks(self.x, max(1, most)):
             total += self.criterion.total(network.infer(w, self.x[rows]), self.y[rows])
         return total / len(self.x) + self.penalty(w)
 

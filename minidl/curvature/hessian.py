@@ -68,4 +68,6 @@ class HessianMatrix:
         H = xp.empty((P, P), self.w.dtype)
         for i in range(P):
             H[i] = self @ (xp.arange(P) == i)
+        # A frozen weight's gradient is always zero. It is a constant, so it has no row here either.
+        H *= (H != 0).any(axis=0)[:, None]
         return (H + H.T) / 2

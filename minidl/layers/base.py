@@ -40,6 +40,7 @@ class Layer:
     """Write `forward` and `backward`, and `init` if there are weights. The rest have slower defaults."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         reset_outdated(cls, Layer, "forward", DERIVED_FROM)
 
     def init(self, rng: np.random.Generator) -> Weights:

@@ -12,8 +12,11 @@ import numpy as np
 from minidl.interfaces import Array, Operations, Shape
 from minidl.layers.base import Layer
 
-RANGES = (0.1, 1.0), (-3.0, 3.0), (-1000.0, 1000.0)
-"""Where the inputs are drawn. A layer may refuse all but the first range, as a logarithm would."""
+RANGES = (0.1, 1.0), (-3.0, 3.0), (-30.0, 30.0), (-1000.0, 1000.0)
+"""Where the inputs are drawn. A layer may refuse all but the first range, as a logarithm would.
+
+The last range is not searched for mixed samples: a correct softmax may subtract the whole batch's maximum.
+"""
 REPEATS = 40
 """Some layers are random once per call, not once per number. Only many calls show that."""
 
@@ -51,7 +54,7 @@ def probe(backend: Operations, layer: Layer, shape: Shape) -> Shape:
             raise ValueError(
                 "it is random (like dropout) or has a memory, but must give one output for one x"
             )
-        if y.ndim < 2 or not same(y[1:3], few, 1e-4):
+        if y.ndim < 2 or (bounds != RANGES[-1] and not same(y[1:3], few, 1e-4)):
             raise ValueError("it mixes samples (like batch norm), but must treat each on its own")
         if declared is not None and tuple(declared) != y.shape[1:]:
             raise ValueError(f"its output_shape gives {declared}, but its forward gives {y.shape[1:]}")

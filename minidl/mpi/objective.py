@@ -1,4 +1,4 @@
-"""An objective whose samples are shared among MPI ranks. No optimizer knows of it.
+"""An objective whose samples are shared among MPI ranks. Optimizers need no change to use it.
 
 Rank k has Nₖ of a batch's N samples. Whatever is a mean over samples is a weighted sum over ranks:
 
@@ -147,8 +147,8 @@ class SharedGaussNewton(GaussNewtonMatrix):
 class SharedJacobian:
     """J, of which each rank holds the rows of its own samples.
 
-    JJᵀ pairs every row with every other, so it is no sum over samples. It is a sum over columns, though.
-    So the ranks trade their rows of all the columns for all the rows of some columns.
+    JJᵀ pairs every row with every other, so it cannot be summed over each rank's samples. It can be summed
+    over columns. So the ranks exchange blocks, until each has all the rows of some of the columns.
     """
 
     def __init__(self, shared: SharedObjective, local: Any, rows_per_sample: int) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minidl as dl
+from minidl import optim
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(6, 4)), RNG.normal(size=(6, 4))
@@ -228,3 +229,31 @@ def test_counts_as_targets_have_no_accuracy():
 
     model = dl.Sequential([dl.Dense(4, 1)])
     assert dl.Objective(model, Poisson(), X, np.arange(6)).evaluate(model.params)[1] is None
+
+
+def test_a_softmax_may_subtract_the_batchs_maximum():
+    def softmax(self, w, x):
+        e = np.exp(x - x.max())
+        return e / e.sum(axis=1, keepdims=True)
+
+    np.testing.assert_allclose(dl.Sequential([layer_of(softmax)])(X).sum(axis=1), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", optim.NAMES)
+def test_no_optimizer_moves_a_frozen_layer(name):
+    model = dl.Sequential([dl.Dense(4, 4), dl.Tanh(), FrozenDense(4, 4)], dtype="float64", backend="numpy")
+    before = model.params.copy()
+    settings = {"weight_decay": 0} if name == "adamw" else {}
+    dl.fit(model, dl.MSE(), optim.make(name, **settings), X, Y, steps=2, batch_size=None)
+    moved = abs(model.params - before)
+    assert moved[20:].max() <= 1e-6 * moved[:20].max() != 0
+
+
+def test_a_first_layer_needs_no_gradient_for_its_input():
+    class First(dl.Dense):
+        def backward(self, xp, w, x, dy):
+            return None, super().backward(xp, w, x, dy)[1]
+
+    np.testing.assert_allclose(derivatives([First(4, 4)]), derivatives([dl.Dense(4, 4)]), atol=1e-7)
+    with pytest.raises(ValueError, match=r"First\.backward: the input's gradient"):
+        derivatives([dl.Dense(4, 4), First(4, 4)])
