@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backends.numba import blas, matrices, program, recycling, updates
+from minidl.backends.numba import blas, losses, matrices, program, recycling, updates
 from minidl.backends.numba.compiler import CLOCK
 from minidl.backends.numba.fused import FusedStage
 from minidl.backends.numba.layers.base import has_twin
 from minidl.backends.reference import Backend
 from minidl.interfaces import Array, Shape
 from minidl.layers import Layer
+from minidl.losses import CrossEntropy
 from minidl.stages import Stage
 
 SMALL = 4096
@@ -51,7 +52,7 @@ class NumbaBackend(Backend):
     def release(self) -> None:
         recycling.TRACKED.clear()
         program.IDLE_SCRATCH.clear()
-        for plans in (FusedStage.plan, matrices.matmul, matrices.outer_rows):
+        for plans in (FusedStage.plan, matrices.matmul, matrices.outer_rows, losses.program):
             plans.cache_clear()
 
     def take(self, a: Array, rows: Array) -> Array:
@@ -73,6 +74,15 @@ class NumbaBackend(Backend):
     def apply(self, update: Callable[..., None], *arguments: Any) -> None:
         if not (arguments and suits_kernels(arguments[0]) and updates.run_fused(update, arguments)):
             update(*arguments)
+
+    def loss_kernel(self, loss: object, z: Array, y: Array, scale: float) -> tuple[Array, Array] | None:
+        if (
+            type(loss) is not CrossEntropy
+            or not suits_kernels(z)
+            or (y.shape, y.dtype) != (z.shape[:1], np.int64)
+        ):
+            return None
+        return losses.cross_entropy(z, y, scale) if y.min() >= 0 and y.max() < z.shape[1] else None
 
     def training(self) -> AbstractContextManager[None]:
         return blas.one_thread()

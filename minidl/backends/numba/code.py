@@ -237,6 +237,10 @@ class IntTable:
         for start in self.code.range(0, self.rows * self.columns, self.columns):
             yield [self[start + column] for column in range(self.columns)]
 
+    def unrolled(self, rows: int) -> Iterable[list[Int]]:
+        """The table's rows, read here and now, if their number is given. With 0, the table itself."""
+        return [[self[row * self.columns + n] for n in range(self.columns)] for row in range(rows)] or self
+
     def vectors(self) -> Iterator[tuple[Int, Int | None]]:
         """For rows (start, stop): the offset of each whole vector, and of the ragged end with its length."""
         for start, stop in self:

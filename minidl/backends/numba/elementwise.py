@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from minidl.backends.numba.code import Code, IntTable, Memory, Real
@@ -37,11 +36,12 @@ def find_non_finite(code: Code, places: IntTable, x: Memory, found: Memory) -> N
         found.store(1, code.int(1))
 
 
-def expm1(x: Any) -> Any:
-    """eˣ − 1 = 2ᵏ(eʳ − 1) + (2ᵏ − 1), with k = round(x / log 2) and a Taylor series for the small rest r."""
+def exp(x: Any, minus: int = 0) -> Any:
+    """eˣ − m = 2ᵏ(eʳ − 1) + (2ᵏ − m), with k = round(x / log 2) and a Taylor series for the small rest r."""
     code, builder = x.code, x.code.builder
     bits, fraction, terms = (32, 23, 7) if code.itemsize == 4 else (64, 52, 13)
-    x = np.minimum(np.maximum(x, -80), 80)
+    x = code.where(x < -80, -80, x)
+    x = code.where(x > 80, 80, x)
     # Adding this leaves k, as an exponent, in the low bits.
     rounder = 1.5 * 2.0**fraction + 2 ** (bits - fraction - 2) - 1
     shifted = x * (1 / math.log(2)) + rounder
@@ -54,7 +54,7 @@ def expm1(x: Any) -> Any:
     power = Real(
         code, builder.bitcast(builder.shl(integers, code.splat(ir.IntType(bits)(fraction))), code.vector)
     )
-    return code.math("fmuladd", power, series * r, power - 1)
+    return code.math("fmuladd", power, series * r, power - minus if minus else power)
 
 
 def zero(y: Any) -> None:
@@ -63,3 +63,7 @@ def zero(y: Any) -> None:
 
 def copy(y: Any, x: Any) -> None:
     y[...] = x
+
+
+def add(y: Any, a: Any, b: Any) -> None:
+    y[...] = a + b

@@ -23,8 +23,8 @@ class Plan:
     def __init__(self, layers: Sequence[Layer], batch_shape: Shape, itemsize: int) -> None:
         self.N, self.shape, self.itemsize, L = batch_shape[0], batch_shape[1:], itemsize, LINE // itemsize
         self.twins = base.make_twins(layers, self.shape, 0, L)
-        self.inputs, self.outputs = math.prod(self.shape), self.twins[-1].outputs
-        self.output_shape = (self.N, *self.twins[-1].out_shape)
+        self.out_shape = self.twins[-1].out_shape
+        self.output_shape = (self.N, *self.out_shape)
         self.passes: dict[tuple[str, bool], Pass] = {}
 
         # The Jacobian's factors lie side by side in one matrix: each twin's rows, or else its dy.
@@ -47,33 +47,34 @@ class Plan:
         """If `first`, no weights come before these layers, and slot DX is not used."""
         earlier = {"hvp forward": ("hvp setup", first), "hvp backward": ("hvp forward", first)}
         before = None if kind in ("infer", "forward") else self.get(*earlier.get(kind, ("forward", False)))
-        p = Pass(kind, first, self.N, self.itemsize, before)
+        p = Pass(kind, first, (self.N, *self.shape), self.itemsize, before)
         p.columns, p.width = self.columns, self.width
         d: Any
         match kind:
             case "infer" | "forward":  # only the second keeps what the derivatives need
-                x = p.batch = p.pack(INPUT, self.inputs)
-                p.held.append(x)
+                x = p.batch = p.pack(INPUT, self.shape)
                 for twin in self.twins:
                     x = twin.forward(p, x)
-                p.unpack(x, OUTPUT, self.outputs)
+                p.unpack(x, OUTPUT, self.out_shape)
             case "tangent" | "hvp forward":
-                d = None if first else p.pack(DX, self.inputs)
+                d = None if first else p.pack(DX, self.shape)
                 for twin in self.twins:
                     if d and twin.curved:
                         p.keep(twin, Rx=d)
                     d = twin.tangent(p, d) if d or twin.weights else None
-                p.unpack(d or p.zeros(self.outputs * p.lanes), OUTPUT, self.outputs)
+                p.unpack(d or p.zeros(self.twins[-1].outputs * p.lanes), OUTPUT, self.out_shape)
             case "gradient" | "jacobian" | "hvp setup" | "hvp backward":
-                d = p.pack(OUTPUT, self.outputs)
+                d = p.pack(OUTPUT, self.out_shape)
                 for twin in reversed(self.twins):
+                    if d and twin.curved and twin.needs_dx(p):
+                        p.keep(twin, dy=d)
                     d = d and (twin.hvp if kind == "hvp backward" else twin.backward)(p, d)
                 if d:
-                    p.unpack(d, DX, self.inputs)
+                    p.unpack(d, DX, self.shape)
             case "outer inputs":
                 start = 0
                 for twin in self.outer:
-                    p.unpack(p.recall(twin, "x"), OUTPUT, twin.inputs, self.outer_width, start)
+                    p.unpack(p.recall(twin, "x"), OUTPUT, twin.shape, self.outer_width, start)
                     start += twin.inputs
         if p.last_calls:
             p.once(*p.last_calls)
@@ -95,7 +96,11 @@ class Plan:
     @cached_property
     def single(self) -> Program | None:
         """The forward pass of one sample, if every twin has one."""
-        p, x, where = Program(self.itemsize), argument(INPUT), np.arange(self.inputs).reshape(self.shape)
+        p, x, where = (
+            Program(self.itemsize),
+            argument(INPUT),
+            np.arange(math.prod(self.shape)).reshape(self.shape),
+        )
         for twin in self.twins:
             if not (sample := twin.single(p, x, where)):
                 return None

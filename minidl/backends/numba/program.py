@@ -65,7 +65,7 @@ class Arena:
 
     def place(self, area: Area, copies: int) -> Buffer:
         area.start = self.size
-        self.size += copies * max(area.tile_stride, area.worker_stride)
+        self.size += copies * area.tile_stride
         self.areas.append((area, copies))
         return Buffer(area)
 
@@ -97,6 +97,8 @@ class Call:
         return replace(self, arguments=(work, *self.arguments[1:]), cost=self.cost // parts)
 
 
+Time = tuple[int, int]
+"""A phase, and the number of calls in its trip so far (0 outside a trip)."""
 Task = tuple[Sequence[Call], int]
 """Calls that one thread makes in order, and the tile that they work on."""
 
@@ -116,8 +118,7 @@ class Program:
         self.temporaries: list[Area] = []
         self.trip: list[Call] | None = None
         """The calls of the last phase, if in it each thread takes a tile through all of them."""
-        self.uses: dict[Area, list[tuple[int, int]]] = defaultdict(list)
-        """When each area is used: the phase, and the calls in its trip so far (0 outside a trip)."""
+        self.uses: dict[Area, list[Time]] = defaultdict(list)
         # With tiles enough for all, each thread takes a tile through many layers while it is in its cache.
         # Otherwise the threads share each layer of each tile.
         self.parts = 1 if tiles % THREADS == 0 or tiles >= 3 * THREADS else THREADS
@@ -193,23 +194,22 @@ class Program:
         return self
 
     def place_temporaries(self) -> None:
-        """What lives only during one trip needs a copy for each thread, not for each tile.
-
-        A temporary takes the place of one that is no longer used, which is likely to be in the cache.
-        """
-        placed: dict[tuple[int, bool], list[Area]] = defaultdict(list)
-        for area in sorted(filter(self.uses.get, self.temporaries), key=lambda area: self.uses[area][0]):
-            first, last = self.uses[area][0], self.uses[area][-1]
-            private = first[1] > 0 and first[0] == last[0]
-            if private:
-                area.worker_stride, area.tile_stride = area.tile_stride, 0
-            alike = placed[area.size, private]
-            if dead := [other for other in alike if self.uses[other][-1] < first]:
-                area.start = dead[-1].start
-                alike.remove(dead[-1])
+        """What lives only during one trip needs a copy for each thread, not for each tile."""
+        private, shared = {}, {}
+        for area in filter(self.uses.get, self.temporaries):
+            (first_phase, first), (last_phase, last) = self.uses[area][0], self.uses[area][-1]
+            if first_phase == last_phase and first > 0:
+                private[area] = area.tile_stride, (first_phase, first), (last_phase, last)
             else:
-                self.scratch.place(area, THREADS if private else self.tiles)
-            alike.append(area)
+                shared[area] = self.tiles * area.tile_stride, (first_phase, 0), (last_phase, 0)
+        for area in shared:
+            self.scratch.areas.append((area, self.tiles))
+        self.scratch.size += overlay(shared, self.scratch.size)
+        size = overlay(private, self.scratch.size)
+        for area in private:
+            area.worker_stride, area.tile_stride = size, 0
+            self.scratch.areas.append((area, THREADS))
+        self.scratch.size += THREADS * size
 
     def pin(self, table: Any) -> int:
         self.tables.append(np.ascontiguousarray(table, np.int64))
@@ -244,6 +244,27 @@ class Program:
             scratch = self.scratch.allocate()
         get_pool()(self.address, (scratch, *arrays), self.parallel)
         IDLE_SCRATCH.append(scratch)
+
+
+def overlay(areas: dict[Area, tuple[int, Time, Time]], start: int) -> int:
+    """Place areas with these (size, first use, last use) from `start` on, and return the room that they need.
+
+    Each takes the lowest place that is free at the time, so the same memory stays in the cache.
+    """
+    alive: list[tuple[int, int, Time]] = []
+    end = start
+    for area, (size, first, last) in sorted(areas.items(), key=lambda item: item[1][1]):
+        alive = sorted(entry for entry in alive if not expired(entry[2], first))
+        area.start = start
+        for low, high, _ in alive:
+            area.start = high if low < area.start + size else area.start
+        alive.append((area.start, area.start + size, last))
+        end = max(end, area.start + size)
+    return end - start
+
+
+def expired(last_use: Time, now: Time) -> bool:
+    return last_use < now
 
 
 def offsets(*axes: tuple[int, int]) -> Array:

@@ -6,10 +6,11 @@ import pytest
 import minidl as dl
 from minidl.backends.numba import program, recycling
 from minidl.backends.numba.code import LINE
-from minidl.backends.numba.layers import dense
-from tests.core.cases import TOLERANCES, random_case
+from minidl.backends.numba.layers import attention, dense
+from tests.core.cases import TOLERANCES, nested_case, random_case
 
 GUARD = 0xFF  # NaN in both dtypes, so reading a guard or memory that was never written spoils the result
+EXPIRED = program.expired
 FAST, PLAIN = dl.get_backend("numba"), dl.get_backend("numpy")
 
 
@@ -17,8 +18,8 @@ def assert_gaps_intact(arena, memory):
     itemsize = LINE // arena.lanes
     assert (memory[:LINE] == GUARD).all()
     for area, copies in arena.areas:
-        stride = max(area.tile_stride, area.worker_stride)
-        ends = itemsize * (area.start + stride * np.arange(1, copies + 1))
+        starts = area.start + max(area.tile_stride, area.worker_stride) * np.arange(copies)
+        ends = itemsize * (starts + arena.area(area.slot, area.size).tile_stride)
         assert (memory[ends[:, None] - np.arange(1, LINE + 1)] == GUARD).all()
 
 
@@ -49,6 +50,7 @@ def guards(monkeypatch):
                 a[...] = inside  # an error if the array is read-only
 
     FAST.release()
+    monkeypatch.setattr(program, "expired", lambda *_: False)  # so that no temporary overwrites a guard
     monkeypatch.setattr(program.Arena, "allocate", poisoned)
     monkeypatch.setattr(program.Program, "__call__", guarded)
     yield arenas
@@ -64,7 +66,7 @@ def assert_close(actual, expected):
 def everything(objective):
     model, x, w = objective.model, objective.x, objective.model.params
     passes = [model(x), model(x[:1]), model.jvp(x, w), model.jacobian(x[:5])]
-    return [*passes, objective.value_and_grad(w)[1], objective.per_sample_grads(w)]
+    return [*passes, objective.value_and_grad(w)[1], objective.per_sample_grads(w), objective.hvp(w, w)]
 
 
 @pytest.mark.parametrize("seed", range(100, 160))
@@ -79,6 +81,51 @@ def test_random_networks(seed, monkeypatch):
         case.x, case.y = case.x[rows], case.y[rows]
     for fast, plain in zip(*(everything(case.objective(backend, dtype)) for backend in (FAST, PLAIN))):
         assert_close(fast, plain)
+
+
+@pytest.mark.parametrize("seed", range(100, 124))
+def test_random_nested_networks(seed, monkeypatch):
+    monkeypatch.setattr(attention, "BAND", 3)
+    if seed % 2 == 0:
+        monkeypatch.setattr(program, "THREADS", 3)  # plan as if threads shared each layer of each tile
+        monkeypatch.setattr(program, "WORTH_A_THREAD", 20)
+    case, dtype = nested_case(seed), ["float32", "float64"][seed % 4 > 0]
+    for fast, plain in zip(*(everything(case.objective(backend, dtype)) for backend in (FAST, PLAIN))):
+        assert_close(fast, plain)
+
+
+@pytest.mark.parametrize("make", [random_case, nested_case])
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_sharing_memory_and_sharing_tiles_change_no_bit(make, seed, guards, monkeypatch):
+    expected = everything(make(seed).objective(FAST))
+    monkeypatch.setattr(program, "expired", EXPIRED)
+    for threads in (program.THREADS, 7):
+        monkeypatch.setattr(program, "THREADS", threads)
+        for actual, plain in zip(everything(make(seed).objective(FAST)), expected):
+            np.testing.assert_array_equal(actual, plain)
+    guards.clear()
+
+
+def test_dense_layers_in_a_residual_keep_their_factors():
+    model = dl.Sequential([dl.Residual([dl.LayerNorm(5), dl.Dense(5, 7), dl.SiLU(), dl.Dense(7, 5)])])
+    z, caches = model.network.forward(model.params, np.ones((3, 5), np.float32))
+    blocks = model.network.jacobian(model.params, caches, [z]).blocks
+    assert [type(block).__name__ for block in blocks] == ["Rows", "Outer", "Outer"]
+    assert all(map(model.network.fuses, model.layers[0].layers))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((1500, 3), "float32"), ((70, 65), "float64"), ((130, 32), "float32")]
+)
+def test_the_cross_entropy_kernel(shape, dtype):
+    rng, loss = np.random.default_rng(0), dl.CrossEntropy()
+    z, y = (rng.normal(size=shape) * 30 + 1000).astype(dtype), rng.integers(shape[1], size=shape[0])
+    losses, gradients = FAST.loss_kernel(loss, z, y, 0.25)
+    assert_close(losses, loss.losses(np, z, y))
+    assert_close(gradients, 0.25 * loss.gradients(np, z, y))
+    z[3, 1] = np.nan
+    assert np.isnan(FAST.loss_kernel(loss, z, y, 1)[0]).nonzero()[0].tolist() == [3]
+    assert FAST.loss_kernel(loss, z, y + 1, 1) is FAST.loss_kernel(dl.Hinge(), z, y, 1) is None
 
 
 def test_the_guards_notice_a_stray_write(guards):
@@ -154,6 +201,7 @@ def test_any_form_of_the_same_numbers_gives_the_same_results(form):
     "layers",
     [
         *([layer] for layer in (dl.ReLU(), dl.Tanh(), dl.Sigmoid(), dl.AvgPool2d(2), dl.MaxPool2d(3, 1))),
+        [dl.GroupNorm(3, 3), dl.ReLU()],
         [dl.ReLU(), dl.MaxPool2d(2)],
         [dl.MaxPool2d(2), dl.ReLU()],
     ],

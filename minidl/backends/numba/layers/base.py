@@ -1,16 +1,15 @@
 """What a twin is: one layer at one place in a network, which adds its kernel calls to a pass.
 
-A tile of images is stored as (C, H, W, lanes), and a tile of features as (features, lanes). dx is the
-gradient of the loss in x, and Rx is the derivative of x as the weights move along a direction v.
+A tile has the shape of one sample, followed by the lanes; only a sequence has gaps (see `passes.pitch`).
+dx is the gradient of the loss in x, and Rx is the derivative of x as the weights move along a direction v.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from minidl.backends.numba.passes import DW, Pass
+from minidl.backends.numba.passes import Pass, vectors
 from minidl.backends.numba.program import Buffer, Program, argument
 from minidl.interfaces import Array, Shape
 from minidl.layers import Layer
@@ -35,15 +34,20 @@ class Twin:
     def __init__(self, layer: Any, shape: Shape, start: int, L: int) -> None:
         """For samples of this shape, in vectors of L lanes. `start` weights come before its own."""
         self.layer, self.shape, self.start, self.L = layer, shape, start, L
-        self.out_shape: Shape = layer.output_shape(shape)
-        self.inputs, self.outputs = math.prod(shape), math.prod(self.out_shape)
+        self.out_shape: Shape = layer.output_shape(shape) if layer else shape
+        self.inputs, self.outputs = vectors(shape), vectors(self.out_shape)
+
+    @classmethod
+    def create(cls, layer: Any, shape: Shape, start: int, L: int) -> list[Twin]:
+        """The twins that do this layer's work, in order."""
+        return [cls(layer, shape, start, L)]
 
     @classmethod
     def supports(cls, layer: Any) -> bool:
         return True
 
-    def absorbs(self, neighbour: Twin) -> bool:
-        """Take over the work of the twin just before or after this one, if that saves time."""
+    def absorbs(self, neighbour: Twin, follows: bool) -> bool:
+        """Take over the work of the twin that `follows` this one, or else precedes it, if that saves time."""
         return False
 
     def own(self, slot: int) -> Buffer:
@@ -72,7 +76,7 @@ class Twin:
         """A tile of each sample's own gradient."""
         raise NotImplementedError
 
-    def hvp(self, p: Pass, Rdy: Buffer) -> Buffer | None:
+    def hvp(self, p: Pass, Rdy: Buffer, /) -> Buffer | None:
         """Write its part of Hv to slot DW, and return Rdx. The default suits layers with no curvature."""
         if self.weights:
             self.weight_grad(p, Rdy)
@@ -84,13 +88,10 @@ class Twin:
 
     def backward(self, p: Pass, dy: Buffer) -> Buffer | None:
         """Write what the pass asks for, and return dx if it is needed."""
-        if self.curved and self.needs_dx(p):
-            p.keep(self, dy=dy)
         if self.weights and p.kind == "gradient":
             self.weight_grad(p, dy)
         elif self.weights and p.kind == "jacobian":
-            factor, columns = dy if self.outer else self.sample_grads(p, dy), p.columns[self]
-            p.unpack(factor, DW, columns.stop - columns.start, p.width, columns.start)
+            p.write_factor(self, dy if self.outer else self.sample_grads(p, dy))
         return self.input_grad(p, dy) if self.needs_dx(p) else None
 
 
@@ -101,10 +102,10 @@ def has_twin(layer: Layer) -> bool:
 def make_twins(layers: Sequence[Layer], shape: Shape, start: int, L: int) -> list[Twin]:
     twins: list[Twin] = []
     for layer in layers:
-        twin = TWINS[type(layer)](layer, shape, start, L)
-        shape, start = twin.out_shape, start + twin.weights
-        if twins and twin.absorbs(twins[-1]):
-            twins[-1] = twin
-        elif not (twins and twins[-1].absorbs(twin)):
-            twins.append(twin)
+        for twin in TWINS[type(layer)].create(layer, shape, start, L):
+            shape, start = twin.out_shape, start + twin.weights
+            if twins and twin.absorbs(twins[-1], follows=False):
+                twins[-1] = twin
+            elif not (twins and twins[-1].absorbs(twin, follows=True)):
+                twins.append(twin)
     return twins

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from minidl.backends.numba import moves
-from minidl.backends.numba.layers.base import Sample
+from minidl.backends.numba.layers.base import Sample, Twin
 from minidl.backends.numba.layers.linear import LinearTwin
-from minidl.backends.numba.passes import DW, WEIGHTS, Pass
+from minidl.backends.numba.passes import DW, WEIGHTS, Pass, rows
 from minidl.backends.numba.products import multiply
 from minidl.backends.numba.program import Buffer, Call, Program, offsets, pairs, spans
 from minidl.backends.numba.single import flat
-from minidl.interfaces import Array
+from minidl.interfaces import Array, Shape
 from minidl.layers import Dense
 
 LARGE, BAND = 2**21, 32
@@ -27,6 +27,10 @@ class DenseTwin(LinearTwin, of=Dense):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.units, self.fan_in, self.weights = self.outputs, self.inputs, self.outputs * (self.inputs + 1)
+
+    @classmethod
+    def create(cls, layer: Any, shape: Shape, start: int, L: int) -> list[Twin]:
+        return [(DenseTwin if len(shape) == 1 else TokenDenseTwin)(layer, shape, start, L)]
 
     def times(
         self, p: Pass, W: Buffer, y: Buffer, x: Buffer, i: tuple[int, int], k: tuple[int, int], **more: Any
@@ -70,14 +74,14 @@ class DenseTwin(LinearTwin, of=Dense):
         """dW with the features in the lanes, for when there are too few tiles to pay for adding up lanes."""
         L, vectors = self.L, -(-self.fan_in // self.L)
         row = (vectors | 1) * L
-        rows = p.temporary(L * row)
-        p.each_tile(Call(moves.unpack, (spans(self.fan_in, 256), x, rows, row, p.N), {}, 8 * self.fan_in))
+        samples = p.temporary(L * row)
+        p.each_tile(Call(moves.unpack, (spans(self.fan_in, 256), x, samples, row, p.N), {}, 8 * self.fan_in))
         i = pairs(offsets((self.units, self.fan_in)), offsets((self.units, L)))
         j = pairs(offsets((vectors, L)), offsets((vectors, L)))
-        k = pairs(offsets((p.tiles, dy.stride), (L, 1)), offsets((p.tiles, rows.stride), (L, row)))[: p.N]
+        k = pairs(offsets((p.tiles, dy.stride), (L, 1)), offsets((p.tiles, samples.stride), (L, row)))[: p.N]
         ragged = self.fan_in % L
         return multiply(
-            "broadcast", self.own(DW), dy, rows, i=i, j=j, k=k, add=add, ragged=ragged, by_rows=True
+            "broadcast", self.own(DW), dy, samples, i=i, j=j, k=k, add=add, ragged=ragged, by_rows=True
         )
 
     def single(self, p: Program, x: Buffer, where: Array) -> Sample:
@@ -92,3 +96,37 @@ class DenseTwin(LinearTwin, of=Dense):
         if whole:
             p.once(multiply("dot", y, W, x, i=i, j=j, k=pairs(vectors, vectors), add=True))
         return y, np.arange(self.units)
+
+
+class TokenDenseTwin(LinearTwin):
+    """A dense layer on each token of a sequence. One tile has enough tokens to pay for reading W."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.units, self.fan_in = self.out_shape[-1], self.shape[-1]
+        self.weights, self.by_rows = self.units * (self.fan_in + 1), self.fan_in <= self.units
+        self.tokens = pairs(rows(self.out_shape, self.L), rows(self.shape, self.L))
+        self.features = offsets((self.fan_in, self.L))
+
+    def affine(self, p: Pass, slot: int, x: Buffer, y: Buffer, add: bool) -> None:
+        i = pairs(offsets((self.units, self.L)), offsets((self.units, self.fan_in)))
+        k, bias = pairs(np.arange(self.fan_in), self.features), None if add else self.bias(slot)
+        p.each_tile(multiply("broadcast", y, self.own(slot), x, i=i, j=self.tokens, k=k, bias=bias, add=add))
+
+    def transposed(self, p: Pass, terms: list[tuple[int, Buffer]]) -> Buffer:
+        dx = p.temporary(self.inputs * self.L)
+        i, j = pairs(self.features, np.arange(self.fan_in)), self.tokens[:, ::-1]
+        k = pairs(offsets((self.units, self.fan_in)), offsets((self.units, self.L)))
+        for n, (slot, dy) in enumerate(terms):
+            p.each_tile(multiply("broadcast", dx, self.own(slot), dy, i=i, j=j, k=k, add=n > 0))
+        return dx
+
+    def outer_sum(self, p: Pass, terms: list[tuple[Buffer, Buffer]]) -> None:
+        out = p.partial_sums(self.own(DW), self.weights)
+        for n, (x, dy) in enumerate(terms):
+            p.each_tile(*self.gradients("dot", out, x, dy, self.L, self.features, self.tokens, add=n > 0))
+
+    def sample_grads(self, p: Pass, dy: Buffer) -> Buffer:
+        x, grads = p.recall(self, "x"), p.temporary(self.weights * self.L)
+        p.each_tile(*self.gradients("lanes", grads, x, dy, self.L, self.features, self.tokens))
+        return grads

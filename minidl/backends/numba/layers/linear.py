@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from minidl.backends.numba.layers.base import Twin
-from minidl.backends.numba.passes import ONES, WEIGHTS, Pass, V
+from minidl.backends.numba.passes import WEIGHTS, Pass, V, sums
 from minidl.backends.numba.products import multiply
-from minidl.backends.numba.program import Buffer, Call, argument, offsets, pairs
+from minidl.backends.numba.program import Buffer, Call, offsets, pairs
 from minidl.interfaces import Array
 
 
@@ -15,6 +13,8 @@ class LinearTwin(Twin):
     curved = True
     units: int
     fan_in: int
+    by_rows = True
+    """Whether dW is computed row by row, which reads x many times and dy once, or column by column."""
 
     def affine(self, p: Pass, slot: int, x: Buffer, y: Buffer, add: bool) -> None:
         """y = Wx + b or, with `add`, y += Wx; for the weights in that slot."""
@@ -76,7 +76,6 @@ class LinearTwin(Twin):
         width, rows = self.L if kind == "lanes" else 1, offsets((self.units, unit))
         i = pairs(offsets((self.units, self.fan_in * width)), rows)
         j = pairs(offsets((self.fan_in, width)), inputs)
-        dW = multiply(kind, out, dy, x, i=i, j=j, k=k, add=add, by_rows=True)
-        db, bias_i = out + self.units * self.fan_in * width, pairs(offsets((self.units, width)), rows)
-        j = np.zeros((1, 2), int)
-        return [dW] if add else [dW, multiply(kind, db, dy, argument(ONES), i=bias_i, j=j, k=k * (1, 0))]
+        dW = multiply(kind, out, dy, x, i=i, j=j, k=k, add=add, by_rows=self.by_rows)
+        db, i = out + self.units * self.fan_in * width, pairs(offsets((self.units, width)), rows)
+        return [dW] if add else [dW, sums(kind, db, dy, i, k[:, 0])]

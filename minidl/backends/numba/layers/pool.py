@@ -61,7 +61,7 @@ class MaxPoolTwin(AvgPoolTwin, of=MaxPool2d):
     def supports(cls, layer: Any) -> bool:
         return bool(layer.kernel_size**2 < 2**15)
 
-    def absorbs(self, neighbour: Twin) -> bool:
+    def absorbs(self, neighbour: Twin, follows: bool) -> bool:
         """ReLU and max pooling commute, and the pooling kernel can do both."""
         self.relu |= type(neighbour.layer) is ReLU
         return type(neighbour.layer) is ReLU

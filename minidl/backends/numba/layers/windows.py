@@ -2,6 +2,7 @@
 
 A row of `planes` has a channel's offsets in (small, large), and a row of `pixels` has a window's. A row of
 `taps` has the (number, offset) of one place in the window. Winners are kept as 16-bit tap numbers.
+Where the number of taps is `known` at compile time, their loop is unrolled.
 """
 
 import math
@@ -19,6 +20,7 @@ def window_call(
     kernel: Any, small: Buffer, large: Buffer, tables: tuple[Array, ...], *more: Buffer, **options: Any
 ) -> Call:
     planes, pixels, taps = tables
+    options["known"] = len(taps) if len(taps) in (1, 4) else 0
     return Call(kernel, (planes, small, large, pixels, taps, *more), options, 4 * math.prod(map(len, tables)))
 
 
@@ -58,13 +60,15 @@ def max_pool(
     winners: Memory,
     *,
     relu: bool,
+    known: int,
 ) -> None:
     """small = the maximum over each window of large; with `relu`, zero competes too, and wins ties."""
+    places = taps.unrolled(known)
     for small_plane, large_plane in planes:
         for small_pixel, large_pixel in pixels:
             window = large + large_plane + large_pixel
             best, winner = code.variable(0 if relu else float("-inf")), code.variable(-1 if relu else 0)
-            for number, tap in taps:
+            for number, tap in places:
                 value = window[tap]
                 better = code.builder.or_(value > best.value, value.is_nan())
                 best.value = code.where(better, value, best.value)
@@ -82,12 +86,15 @@ def gather(
     pixels: IntTable,
     taps: IntTable,
     winners: Memory | None = None,
+    *,
+    known: int,
 ) -> None:
     """small = Σ tap_part(large) over each window."""
+    places = taps.unrolled(known)
     for small_plane, large_plane in planes:
         for small_pixel, large_pixel in pixels:
             total, at = code.variable(0), small_plane + small_pixel
-            for number, tap in taps:
+            for number, tap in places:
                 total.value += tap_part(
                     code, large[large_plane + large_pixel + tap], winners, at, number, taps
                 )
@@ -104,12 +111,14 @@ def scatter(
     winners: Memory | None = None,
     *,
     add: bool,
+    known: int,
 ) -> None:
     """The transpose of `gather`."""
+    places = taps.unrolled(known)
     for small_plane, large_plane in planes:
         for small_pixel, large_pixel in pixels:
             at = small_plane + small_pixel
             value, window = small[at], large + large_plane + large_pixel
-            for number, tap in taps:
+            for number, tap in places:
                 part = tap_part(code, value, winners, at, number, taps)
                 window[tap] = window[tap] + part if add else part
