@@ -20,7 +20,7 @@ from minidl.objective import Objective
 BLOW_UP = 10
 """A loss has blown up if it ends this many times higher than it began, or was ever the square of this."""
 SAMPLES = 256
-"""How many samples the start and the end are compared on."""
+"""The most samples that the start and the end are compared on."""
 ROUNDING = float(np.finfo(np.float32).eps)
 """A move of at most this fraction of ‖w‖ does not count."""
 
@@ -46,22 +46,24 @@ class History:
     validation_accuracy: list[float | None] = field(default_factory=list)
     last: Step | None = None
     first_loss: float | None = field(default=None, repr=False)
-    """The loss before the first step, on the samples that `compared` picks."""
     baseline: float = field(default=math.inf, repr=False)
-    """`loss_of_mean_output` before the first step, on the same samples."""
+    """These two are `sample_losses` before the first step."""
     last_move: int = field(default=0, repr=False)
     """The last step at which the weights were seen to have moved."""
 
 
-def compared(objective: Objective) -> Objective:
-    """The objective on evenly spaced samples, since data are often sorted by class."""
-    rows = np.linspace(0, len(objective) - 1, min(SAMPLES, len(objective))).astype(np.int64)
-    return objective.batch(objective.backend.asarray(rows))
+def sample_losses(objective: Objective, history: History) -> tuple[float, float]:
+    """The model's loss, and that of a model which ignores x and always gives the same mean output.
 
-
-def record_start(objective: Objective, w: Array, history: History) -> None:
-    samples = compared(objective)
-    history.first_loss, history.baseline = samples.evaluate(w)[0], loss_of_mean_output(samples, w)
+    The samples are evenly spaced, since data are often sorted by class.
+    """
+    backend, N = objective.backend, len(objective)
+    count = min(N, SAMPLES, max(32, math.ceil(N / history.steps_per_epoch)))  # about the cost of one step
+    rows = backend.asarray(np.linspace(0, N - 1, count).astype(np.int64))
+    z, y = objective.model(objective.x[rows]), objective.y[rows]
+    constant = backend.xp.zeros_like(z) + z.mean(axis=0)
+    loss, baseline = backend.floats(objective.criterion.total(z, y), objective.criterion.total(constant, y))
+    return loss / count, baseline / count
 
 
 def moved(backend: Backend, w_before: Array, w: Array, fraction: float = ROUNDING) -> bool:
@@ -84,14 +86,13 @@ def near_minimum(objective: Objective, w: Array, fraction: float) -> bool:
 
 def trouble(objective: Objective, w: Array, history: History) -> tuple[str, str] | None:
     """The status and the reason, if the run has diverged or stalled."""
-    samples = compared(objective)
     first = history.loss[0] if history.first_loss is None else history.first_loss
-    last = samples.evaluate(w)[0]
+    last, baseline = sample_losses(objective, history)
     if history.status == "diverged" or not (math.isfinite(last) and objective.backend.all_finite(w)):
         return "diverged", f"the loss or its derivatives were not finite by step {history.step:,}"
 
     # A rise from almost nothing, as when a trained model meets a new optimizer, leaves a useful model.
-    worst, useless = max(history.loss), min(history.baseline, loss_of_mean_output(samples, w))
+    worst, useless = max(history.loss), min(history.baseline, baseline)
     if last - first > (BLOW_UP - 1) * abs(first) and last > useless / 2:
         return "diverged", f"the loss rose from {first:.3g} to {last:.3g}"
     if worst - first > BLOW_UP**2 * abs(first) and last > 0.99 * useless:
@@ -103,9 +104,3 @@ def trouble(objective: Objective, w: Array, history: History) -> tuple[str, str]
     if (gave_up or since == 0) and not near_minimum(objective, w, 1e-3):
         return "stalled", f"the weights have not moved since step {since:,}, and they are not at a minimum"
     return None
-
-
-def loss_of_mean_output(objective: Objective, w: Array) -> float:
-    """The loss if every sample were given the model's mean output: that of a model that ignores x."""
-    xp, z = objective.backend.xp, objective.model.network.infer(w, objective.x)
-    return float(objective.loss.losses(xp, xp.zeros_like(z) + z.mean(axis=0), objective.y).mean())

@@ -14,7 +14,7 @@ from minidl.interfaces import Scalar, Step, Stepper
 from minidl.losses import Loss
 from minidl.model import Sequential
 from minidl.objective import Objective
-from minidl.status import History, moved, near_minimum, record_start, trouble
+from minidl.status import History, moved, near_minimum, sample_losses, trouble
 from minidl.validation import require_whole
 
 DEVICE_LOG_INTERVAL = 100
@@ -87,7 +87,7 @@ def descend(
         if history.step == 0:
             history.steps_per_epoch = math.ceil(len(objective) / batch_size)
             history.total_steps = steps or epochs * history.steps_per_epoch
-            record_start(objective, w, history)
+            history.first_loss, history.baseline = sample_losses(objective, history)
             begin_run(optimizer, objective.model, history.total_steps, history.steps_per_epoch)
         w_at_last_move, w_before_epoch = w.copy(), w.copy()
         recorder, stream = Recorder(objective, history), batches(objective, batch_size, seed, history.step)
