@@ -26,13 +26,23 @@ ROUNDING = float(np.finfo(np.float32).eps)
 
 
 @dataclass
+class Best:
+    """The weights with the lowest validation loss so far, and how many evaluations have failed to beat it."""
+
+    w: Array
+    loss: float
+    step: int
+    misses: int = 0
+
+
+@dataclass
 class History:
     """What has happened in a run so far."""
 
     status: str = "running"
-    """In the end: "finished", "converged", "stopped" (by the callback), "stalled" or "diverged"."""
+    """In the end: "finished", "converged", "stopped" (on request), "stalled" or "diverged"."""
     message: str = ""
-    """Why the run has stalled or diverged."""
+    """Why the run has stalled, diverged or stopped early."""
     step: int = 0
     total_steps: int = 0
     """The length of the run. A callback may change it."""
@@ -44,26 +54,38 @@ class History:
     validation_loss: list[float] = field(default_factory=list)
     """One entry per epoch, as for the accuracy."""
     validation_accuracy: list[float | None] = field(default_factory=list)
+    sharpness: list[float] = field(default_factory=list)
+    """The Hessian's largest eigenvalue after each epoch, if it was asked for."""
     last: Step | None = None
+    best: Best | None = field(default=None, repr=False)
     first_loss: float | None = field(default=None, repr=False)
     baseline: float = field(default=math.inf, repr=False)
-    """These two are `sample_losses` before the first step."""
+    """These two are what `compared` gave before the first step."""
     last_move: int = field(default=0, repr=False)
     """The last step at which the weights were seen to have moved."""
 
 
-def sample_losses(objective: Objective, history: History) -> tuple[float, float]:
-    """The model's loss, and that of a model which ignores x and always gives the same mean output.
+def evenly_spaced(objective: Objective, most: int) -> Array:
+    """The numbers of some samples from all over the data, which are often sorted by class."""
+    N = len(objective)
+    return objective.backend.asarray(np.linspace(0, N - 1, min(most, N)).astype(np.int64))
 
-    The samples are evenly spaced, since data are often sorted by class.
-    """
-    backend, N = objective.backend, len(objective)
-    count = min(N, SAMPLES, max(32, math.ceil(N / history.steps_per_epoch)))  # about the cost of one step
-    rows = backend.asarray(np.linspace(0, N - 1, count).astype(np.int64))
+
+def sample_losses(objective: Objective, most: int) -> tuple[float, float]:
+    """The model's loss, and that of a model which ignores x and always gives the same mean output."""
+    rows, total = evenly_spaced(objective, most), objective.criterion.total
     z, y = objective.model(objective.x[rows]), objective.y[rows]
-    constant = backend.xp.zeros_like(z) + z.mean(axis=0)
-    loss, baseline = backend.floats(objective.criterion.total(z, y), objective.criterion.total(constant, y))
-    return loss / count, baseline / count
+    loss, baseline = objective.backend.floats(total(z, y), total(0 * z + z.mean(axis=0), y))
+    return loss / len(z), baseline / len(z)
+
+
+def loss_of_mean_output(objective: Objective, w: Array) -> float:
+    return sample_losses(objective, len(objective))[1]
+
+
+def compared(objective: Objective, history: History) -> tuple[float, float]:
+    """`sample_losses` as the start and the end of a run are compared: for about the cost of one step."""
+    return sample_losses(objective, min(max(32, len(objective) // history.steps_per_epoch), SAMPLES))
 
 
 def moved(backend: Backend, w_before: Array, w: Array, fraction: float = ROUNDING) -> bool:
@@ -87,7 +109,7 @@ def near_minimum(objective: Objective, w: Array, fraction: float) -> bool:
 def trouble(objective: Objective, w: Array, history: History) -> tuple[str, str] | None:
     """The status and the reason, if the run has diverged or stalled."""
     first = history.loss[0] if history.first_loss is None else history.first_loss
-    last, baseline = sample_losses(objective, history)
+    last, baseline = compared(objective, history)
     if history.status == "diverged" or not (math.isfinite(last) and objective.backend.all_finite(w)):
         return "diverged", f"the loss or its derivatives were not finite by step {history.step:,}"
 

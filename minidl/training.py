@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from minidl.interfaces import Scalar, Step, Stepper
+from minidl.interfaces import Stepper
 from minidl.losses import Loss
 from minidl.model import Sequential
+from minidl.modifiers import Modifiers
+from minidl.monitor import Monitor
 from minidl.objective import Objective
-from minidl.status import History, moved, near_minimum, sample_losses, trouble
+from minidl.status import History
 from minidl.validation import require_whole
-
-DEVICE_LOG_INTERVAL = 100
-"""Steps between two readings of the losses on a GPU, where each reading is a wait."""
-
 
 ONE_MODEL = "this {} has state from another model or function: make a new optimizer for each"
 
@@ -41,12 +38,20 @@ def fit(
     validation: tuple[Any, Any] | None = None,
     callback: Callback | None = None,
     tol: float | None = None,
+    weight_decay: float = 0.0,
+    clip: float | None = None,
+    warmup: int = 0,
+    patience: int | None = None,
+    sharpness: bool = False,
 ) -> History:
     """Train `model` in place for `epochs`, or for `steps` if those are given.
 
     `batch_size=None` is full batch. `validation=(x, y)` is evaluated after each epoch. `callback(history)`
     runs after each step, and stops the run by returning True. With `tol`, the run has converged once a whole
-    epoch moves the weights by at most `tol` times their length, and a minimum is that near.
+    epoch moves the weights by at most `tol` times their length, and a minimum is that near. With
+    `patience`, it stops once that many epochs in a row have not lowered the validation loss, and the model
+    ends with its best weights. `sharpness` records the Hessian's largest eigenvalue after each epoch.
+    `minidl.modifiers` explains `weight_decay`, `clip` and `warmup`.
     """
     objective = Objective(model, loss, x, y, l2)
     held_out = None if validation is None else Objective(model, loss, *validation)
@@ -60,6 +65,11 @@ def fit(
         validation=held_out,
         callback=callback,
         tol=tol,
+        weight_decay=weight_decay,
+        clip=clip,
+        warmup=warmup,
+        patience=patience,
+        sharpness=sharpness,
     )
 
 
@@ -74,56 +84,38 @@ def descend(
     validation: Objective | None = None,
     callback: Callback | None = None,
     tol: float | None = None,
+    weight_decay: float = 0.0,
+    clip: float | None = None,
+    warmup: int = 0,
+    patience: int | None = None,
+    sharpness: bool = False,
     history: History | None = None,
 ) -> History:
     """`fit`, for an objective that is already made. Given a `history`, it goes on from there."""
-    require_whole(1, epochs=epochs, steps=steps, batch_size=batch_size)
+    require_whole(1, epochs=epochs, steps=steps, batch_size=batch_size, patience=patience)
     if tol is not None and not 0 <= tol < math.inf:
         raise ValueError(f"tol must be a finite number ≥ 0, not {tol!r}")
+    if patience and validation is None:
+        raise ValueError("patience needs validation data, to tell which weights are best")
     backend, w, batch_size = objective.backend, objective.model.params, batch_size or len(objective)
-    history = history or History()
+    history, modifiers = history or History(), Modifiers(weight_decay, clip, warmup)
 
     with backend.training(), np.errstate(all="ignore"):  # an overflow shows as the status "diverged"
         if history.step == 0:
             history.steps_per_epoch = math.ceil(len(objective) / batch_size)
             history.total_steps = steps or epochs * history.steps_per_epoch
-            history.first_loss, history.baseline = sample_losses(objective, history)
             begin_run(optimizer, objective.model, history.total_steps, history.steps_per_epoch)
-        w_at_last_move, w_before_epoch = w.copy(), w.copy()
-        recorder, stream = Recorder(objective, history), batches(objective, batch_size, seed, history.step)
+        monitor = Monitor(objective, history, validation, tol, patience, sharpness)
+        stream = batches(objective, batch_size, seed, history.step)
 
         while history.status == "running" and history.step < history.total_steps:
-            history.last = optimizer.step(next(stream), w)
-            history.step += 1
-            epoch_ended = history.step % history.steps_per_epoch == 0
-            pause = epoch_ended or history.step == history.total_steps
-            recorder.record(history.last, pause)
-            if history.status == "diverged":
-                break
-            # Only these two cases can stall. Looking at other times would make a GPU wait.
-            if (
-                pause
-                and (history.last_move == 0 or history.last.trials)
-                and moved(backend, w_at_last_move, w)
-            ):
-                w_at_last_move, history.last_move = w.copy(), history.step
-            if validation is not None and pause:
-                loss, accuracy = validation.evaluate(w)
-                history.validation_loss.append(loss)
-                history.validation_accuracy.append(accuracy)
-            if tol is not None and epoch_ended:
-                if not moved(backend, w_before_epoch, w, tol) and near_minimum(objective, w, tol):
-                    history.status = "converged"
-                w_before_epoch = w.copy()
-            if callback is not None and callback(history) and history.status == "running":
+            monitor.start_clock()
+            record = modifiers.step(optimizer, next(stream), w, history.step + 1)
+            monitor.after_step(record)
+            going_on = history.status == "running"
+            if callback and history.status != "diverged" and callback(history) and going_on:
                 history.status = "stopped"
-            recorder.restart_clock()
-
-        recorder.read()
-        if moved(backend, w_at_last_move, w):
-            history.last_move = history.step
-        ending = "finished" if history.status == "running" else history.status
-        history.status, history.message = trouble(objective, w, history) or (ending, "")
+        monitor.finish()
     return history
 
 
@@ -154,36 +146,3 @@ def batches(objective: Objective, size: int, seed: int, start: int) -> Iterator[
                 np.random.default_rng([seed, epoch]).permutation(len(objective))
             )
         yield objective.batch(order[i * size : (i + 1) * size])
-
-
-class Recorder:
-    """Writes losses and training time into a history, without making a GPU wait at every step."""
-
-    def __init__(self, objective: Objective, history: History) -> None:
-        self.backend, self.history = objective.backend, history
-        self.unread: list[Scalar] = []
-        self.elapsed = history.seconds[-1] if history.seconds else 0.0
-        self.restart_clock()
-
-    def now(self) -> float:
-        return time.perf_counter() - self.backend.compile_seconds
-
-    def restart_clock(self) -> None:
-        self.started = self.now()
-
-    def record(self, step: Step, pause: bool) -> None:
-        if not isinstance(step, Step):
-            raise TypeError(f"an optimizer's step must return optim.Step(f, ...), not {step!r}")
-        self.unread.append(step.loss)
-        if pause or not self.backend.asynchronous or len(self.unread) == DEVICE_LOG_INTERVAL:
-            self.read()
-        if not step.valid:
-            self.history.status = "diverged"
-        self.elapsed += self.now() - self.started
-        self.history.seconds.append(self.elapsed)
-
-    def read(self) -> None:
-        losses, self.unread = self.backend.floats(*self.unread), []
-        self.history.loss.extend(losses)
-        if not all(map(math.isfinite, losses)):
-            self.history.status = "diverged"

@@ -25,9 +25,9 @@ from minidl.optim.line_search.newton import newton_step
 def exact_step(B: Array, g: Array, radius: float) -> Array:
     if not np.isfinite(B).all():
         return g * np.nan
-    p = newton_step(B, g)
-    if p is not None and np.linalg.norm(p) <= radius:
-        return p
+    newton = newton_step(B, g)
+    if newton is not None and np.linalg.norm(newton) <= radius:
+        return newton
 
     sigma, Q = np.linalg.eigh(B)
     c = Q.T @ g
