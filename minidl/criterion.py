@@ -7,8 +7,9 @@ A user's loss gets its own copies of z and y, which it may change in place, and 
 import math
 from typing import Any, NamedTuple
 
+from minidl.backends import Backend
 from minidl.curvature.factors import Factor, Matrices, Sequences
-from minidl.interfaces import Array, ArrayModule, Scalar, Shape
+from minidl.interfaces import Array, Scalar, Shape
 from minidl.losses import Loss, along
 
 
@@ -20,8 +21,8 @@ class Residuals(NamedTuple):
 
 
 class Criterion:
-    def __init__(self, loss: Loss, xp: ArrayModule, dtype: Any) -> None:
-        self.loss, self.xp, self.dtype = loss, xp, dtype
+    def __init__(self, loss: Loss, backend: Backend, dtype: Any) -> None:
+        self.loss, self.backend, self.xp, self.dtype = loss, backend, backend.xp, dtype
         self.is_built_in = type(loss).__module__ == Loss.__module__
 
     def targets(self, y: Array, shape: Shape) -> Array:
@@ -52,6 +53,15 @@ class Criterion:
     def gradients(self, z: Array, y: Array) -> Array:
         """The gradient of `total` in z."""
         return self.like(z, self.loss.gradients(self.xp, *self.arguments(z, y)), "gradients")
+
+    def total_and_gradients(self, z: Array, y: Array, N: int) -> tuple[Scalar, Array]:
+        """`total`, and its gradient divided by N; in one kernel if the backend has one for this loss."""
+        T = z.shape[1] if z.ndim == 3 else 1
+        if self.is_built_in and (
+            both := self.backend.loss_kernel(self.loss, *self.arguments(z, y), 1 / (N * T))
+        ):
+            return both[0].sum() / T, both[1].reshape(z.shape)
+        return self.total(z, y), self.gradients(z, y) / N
 
     def hvp(self, z: Array, y: Array, v: Array) -> Array:
         """The Hessian of `total` in z, times v."""

@@ -37,9 +37,9 @@ class Objective(Samples):
         total, g = 0, self.l2 * w if self.l2 else None
         for rows in self.model.chunks(self.x):
             z, caches = network.forward(w, self.x[rows])
-            y = self.y[rows]
-            total += self.criterion.total(z, y)
-            part = network.vjp(w, caches, self.criterion.gradients(z, y) / N)
+            loss, dz = self.criterion.total_and_gradients(z, self.y[rows], N)
+            total += loss
+            part = network.vjp(w, caches, dz)
             g = part if g is None else xp.add(g, part, out=g)
         return total / N + self.penalty(w), g
 

@@ -29,7 +29,7 @@ class Samples:
         if not 0 <= l2 < math.inf:
             raise ValueError(f"l2 must be a finite number ≥ 0, not {l2!r}")
         self.model, self.backend, self.loss, self.l2 = model, model.backend, loss, float(l2)
-        self.counts, self.criterion = Counts(), Criterion(loss, self.backend.xp, model.dtype)
+        self.counts, self.criterion = Counts(), Criterion(loss, self.backend, model.dtype)
         self.x = model.inputs(x)
         shape = (len(self.x), *model.layout(self.x).output_shape)
         if shape[0] == 0:

@@ -31,10 +31,6 @@ def factor_shifted(backend: Backend, A: Array, shift: float | Array) -> Solver:
     return lambda b: xp.full_like(b, math.nan)
 
 
-def solve_shifted(backend: Backend, A: Array, shift: float | Array, b: Array) -> Array:
-    return factor_shifted(backend, A, shift)(b)
-
-
 def conjugate_gradients(
     backend: Backend, times_A: Callable[[Array], Array], b: Array, M: float | Array, iterations: int
 ) -> Array:

@@ -86,22 +86,26 @@ class Rescale(Elementwise, PiecewiseLinear):
     scale: float | Sequence[float]
     shift: float | Sequence[float] = 0.0
     centre: float | Sequence[float] = 0.0
+    axis: int = 1
+    """Where the channels or features are: 1, or -1 for the last axis, as in a sequence."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, tuple(np.ravel(value).astype(float).tolist()))
+        if self.axis not in (1, -1):
+            raise ValueError(f"Rescale: axis must be 1 or -1, not {self.axis!r}")
+        for name in ("scale", "shift", "centre"):
+            object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).astype(float).tolist()))
 
     def __repr__(self) -> str:
         return "Rescale(...)"
 
     def output_shape(self, shape: Shape) -> Shape:
         for count in map(np.size, (self.scale, self.shift, self.centre)):
-            if count not in (1, shape[0]):
+            if count not in (1, shape[0 if self.axis == 1 else -1]):
                 raise ValueError(f"takes {count} channels or features, but gets shape {shape}")
         return shape
 
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
-        along_channels = (-1,) + (1,) * (x.ndim - 2)
+        along_channels = (-1,) + (1,) * (x.ndim - 2 if self.axis == 1 else 0)
         scale, shift, centre = (
             xp.asarray(a, dtype="float64").reshape(along_channels)
             for a in (self.scale, self.shift, self.centre)

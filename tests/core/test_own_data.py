@@ -95,3 +95,8 @@ def test_a_float32_model_trains_in_raw_units(optimizer, backend):
 def test_a_saved_model_of_one_variable_takes_a_vector():
     model = dl.Sequential([dl.Rescale(2), dl.Dense(1, 2)])
     np.testing.assert_array_equal(model(X[:, 0]), model(X[:, :1]))
+
+
+def test_rescale_can_act_on_the_features_of_a_sequence():
+    x = RNG.normal(size=(2, 3, 3))
+    np.testing.assert_allclose(dl.Sequential([dl.Rescale([1, 2, 3], axis=-1)])(x), x * [1, 2, 3], rtol=1e-6)
