@@ -16,6 +16,15 @@ class Chain:
         stops = accumulate(stage.size for stage in stages)
         self.stages = [(stage, slice(stop - stage.size, stop)) for stage, stop in zip(stages, stops)]
         self.size = sum(stage.size for stage in stages)
+        self.backwards = {
+            first: [
+                (i, stage, own, first and own.start == 0)
+                for i, (stage, own) in reversed(list(enumerate(self.stages)))
+                if own.stop > 0 or not first
+            ]
+            for first in (False, True)
+        }
+        """The stages that a gradient must pass through, from the last, each with its own `first`."""
 
     def infer(self, w: Array, x: Array) -> Array:
         for stage, own in self.stages:
@@ -29,14 +38,8 @@ class Chain:
             caches.append(cache)
         return x, caches
 
-    def backwards(self, first: bool) -> Iterator[tuple[int, Stage, slice, bool]]:
-        """The stages that a gradient must pass through, from the last, each with its own `first`."""
-        for i, (stage, own) in reversed(list(enumerate(self.stages))):
-            if own.stop > 0 or not first:
-                yield i, stage, own, first and own.start == 0
-
     def backward(self, w: Array, caches: list[Any], dy: Array, dw: Array, first: bool) -> Array:
-        for i, stage, own, is_first in self.backwards(first):
+        for i, stage, own, is_first in self.backwards[first]:
             dy = stage.backward(w[own], caches[i], dy, dw[own], is_first)
         return None if first else dy
 
@@ -49,14 +52,14 @@ class Chain:
         self, w: Array, caches: list[Any], dys: list[Array], first: bool
     ) -> tuple[list[Array], list[Block]]:
         blocks: list[Block] = []
-        for i, stage, own, is_first in self.backwards(first):
+        for i, stage, own, is_first in self.backwards[first]:
             dys, new = stage.jacobian(w[own], caches[i], dys, is_first)
             blocks[:0] = new
         return [] if first else dys, blocks
 
     def hvp_setup(self, w: Array, caches: list[Any], dy: Array, first: bool) -> tuple[Array, Any]:
         kept = {}
-        for i, stage, own, is_first in self.backwards(first):
+        for i, stage, own, is_first in self.backwards[first]:
             dy, kept[i] = stage.hvp_setup(w[own], caches[i], dy, is_first)
         return None if first else dy, kept
 
@@ -70,7 +73,7 @@ class Chain:
     def hvp_backward(
         self, w: Array, kept: Any, v: Array, tangents: Any, Rdy: Array, Hv: Array, first: bool
     ) -> Array:
-        for i, stage, own, is_first in self.backwards(first):
+        for i, stage, own, is_first in self.backwards[first]:
             Rdy = stage.hvp_backward(w[own], kept[i], v[own], tangents[i], Rdy, Hv[own], is_first)
         return None if first else Rdy
 
