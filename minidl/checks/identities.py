@@ -1,30 +1,35 @@
-"""Exact identities that tie the other derivatives to the gradient. They need no step size.
+"""Identities that tie the other derivatives to the gradient, once differences have confirmed it.
 
 ⟨u, Jv⟩ = ⟨Jᵀu, v⟩                     forward mode agrees with reverse mode
 row n of the per-sample gradients      is the gradient of sample n alone
 Sᵀr = ∇ℓ                               a loss's residuals give its gradient
+Hv and SᵀSv                            are the derivative of the gradient along v: see `hessians`
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from minidl.backends import Backend
-from minidl.checks.calls import CheckFailure
+from minidl.checks.calls import Arrays, CheckFailure
 from minidl.checks.comparison import norm
+from minidl.checks.hessians import product_errors
+from minidl.checks.one_layer import OneLayer, join
 from minidl.checks.report import CheckReport
 from minidl.curvature.jacobian import Jacobian
-from minidl.interfaces import Array, Shape
+from minidl.interfaces import Array
 from minidl.layers import Layer
+from minidl.layers.composite import nested
 from minidl.losses import Loss
 from minidl.objective import Objective
-from minidl.stages import Stage, split
 
 FEW_SAMPLES = 3
 """Each sample's gradient takes as much memory as the weights, so only a few are compared."""
+DEFAULT = "it uses the default, which is itself a finite difference"
 
 
 class Identity(NamedTuple):
@@ -47,87 +52,131 @@ def record(report: CheckReport, identities: Iterable[Identity], tolerance: float
             report.faults.append(f"{meaning} (relative error {error:.1e})")
 
 
-def layer_identities(
-    backend: Backend,
-    layer: Layer,
-    stage: Stage,
-    w: Array,
-    shapes: dict[str, Shape],
-    x: Array,
-    rng: np.random.Generator,
-) -> Iterator[Identity]:
-    xp = backend.xp
-
-    def gradients(x: Array, dy: Array) -> tuple[Array, Array]:
-        dw = xp.empty_like(w)
-        return stage.backward(w, stage.forward(w, x)[1], dy, dw, first=False), dw
-
-    y, cache = stage.forward(w, x)
+def layer_identities(one: OneLayer, rng: np.random.Generator, tolerance: float) -> Iterator[Identity]:
+    backend, layer, stage, x = one.backend, one.layer, one.stage, one.x
+    arrays = {name: backend.asarray(a) for name, a in one.point.items()}
+    y, (w, cache) = one.forward(arrays)
     if len(x) == 1:
         yield Identity("samples", None, "sums over the batch cannot be checked on one sample")
     else:
-        alone = xp.concatenate([stage.infer(w, x[:1]), stage.infer(w, x[-1:])])
-        error = _distance(backend, alone, xp.concatenate([y[:1], y[-1:]]))
-        yield Identity(
-            "samples", error, "it mixes samples (like batch norm): each must be treated on its own"
-        )
+        error = max(_distance(backend, stage.infer(w, x[n]), y[n]) for n in (slice(1), slice(-1, None)))
+        yield Identity("samples", error, "it mixes samples (like batch norm): each must be treated alone")
         if error > 1e-6:
-            yield Identity("jvp and per-sample gradients", None, "they need samples that stay apart")
+            yield Identity("jvp, hvp and per-sample gradients", None, "they need samples that stay apart")
             return
 
-    u, v_x, v_w = (backend.asarray(rng.standard_normal(a.shape)) for a in (y, x, w))
-    dx, dw = gradients(x, u)
-    if _overrides(layer, "jvp"):
-        yield _adjoint(backend, u * stage.jvp(w, cache, v_w, v_x), dx * v_x, dw * v_w)
+    u = backend.asarray(rng.standard_normal(y.shape))
+    gradients = one.backward(u, (w, cache))
+    yield from _own_backward(one, arrays, u, gradients)
+    if _all_have([layer], "jvp"):
+        v = {name: backend.asarray(rng.standard_normal(a.shape)) for name, a in arrays.items()}
+        Jv = stage.jvp(w, cache, join(backend, v, one.shapes), v.get(one.x_name))
+        yield _adjoint(backend, u * Jv, *(gradients[name] * v[name] for name in v))
     else:
-        yield Identity("jvp", None, "the layer has none of its own")
-    if _overrides(layer, "backward"):
-        weights = split(w, shapes)
-        own_dx, own_dw = layer.backward(xp, weights, layer.forward(xp, weights, x.copy())[1], u.copy())
-        if unknown := [name for name in own_dw or () if name not in shapes]:
-            raise CheckFailure(
-                f"backward returned a gradient for {unknown[0]!r}, but init gives no such weight"
-            )
-        if _overrides(layer, "input_grad") or _overrides(layer, "weight_grads"):  # then training uses these
-            pairs = [(dx, own_dx), *((a, own_dw[name]) for name, a in split(dw, shapes).items())]
-            error = max(_distance(backend, *pair) for pair in pairs)
-            yield Identity("backward", error, "backward disagrees with input_grad and weight_grads")
+        yield Identity("jvp", None, DEFAULT)
     if w.size:
-        x, u = x[:FEW_SAMPLES], u[:FEW_SAMPLES]
-        _, blocks = stage.jacobian(w, stage.forward(w, x)[1], [u], first=True)
-        rows = Jacobian(backend, blocks, len(x), w.dtype).dense()
-        yield _per_sample(backend, rows, [gradients(x[n : n + 1], u[n : n + 1])[1] for n in range(len(x))])
+        few, u_few = x[:FEW_SAMPLES], u[:FEW_SAMPLES]
+        _, blocks = stage.jacobian(w, stage.forward(w, few)[1], [u_few], first=True)
+        alone = [one.backward(u[n : n + 1], (w, stage.forward(w, x[n : n + 1])[1])) for n in range(len(few))]
+        rows = Jacobian(backend, blocks, len(few), w.dtype).dense()
+        yield _per_sample(backend, rows, [join(backend, each, one.shapes) for each in alone])
+    if _all_have([layer], "hvp") and _all_have(nested([layer])[1:], "jvp"):
+        errors = product_errors(
+            backend, partial(one.gradients, u), partial(one.hvp, u), arrays, rng, tolerance
+        )
+        yield _second_derivative("hvp", errors, tolerance)
+    else:
+        yield Identity("hvp", None, DEFAULT)
 
 
-def model_identities(objective: Objective, rng: np.random.Generator) -> Iterator[Identity]:
+def model_identities(objective: Objective, rng: np.random.Generator, tolerance: float) -> Iterator[Identity]:
     objective = objective.batch(slice(FEW_SAMPLES))
     model, backend, x = objective.model, objective.backend, objective.x
     u, v = (backend.asarray(rng.standard_normal(a.shape)) for a in (model(x), model.params))
-    if all(_overrides(layer, "jvp") for layer in model.layers):
+    has_jvp = _all_have(model.layers, "jvp")
+    if has_jvp:
         yield _adjoint(backend, u * model.jvp(x, v), model.vjp(x, u) * v)
     else:
-        yield Identity("jvp", None, "a layer has none of its own")
+        yield Identity("jvp", None, DEFAULT)
     alone = [objective.batch(slice(n, n + 1)).value_and_grad(model.params)[1] for n in range(len(x))]
     yield _per_sample(backend, objective.per_sample_grads(model.params), alone)
 
+    def gradient(w: Arrays) -> Arrays:
+        return model.unflatten(objective.value_and_grad(join(backend, w, model.shapes))[1])
 
-def loss_identities(backend: Backend, loss: Loss, z: Array, y: Array) -> Iterator[Identity]:
-    gradients = loss.gradients(backend.xp, z.copy(), y.copy())
+    def product(w: Arrays, v: Arrays) -> Arrays:
+        return model.unflatten(objective.hvp(join(backend, w, model.shapes), join(backend, v, model.shapes)))
+
+    if has_jvp and _all_have(model.layers, "hvp") and _has(objective.loss, "hvp"):
+        errors = product_errors(backend, gradient, product, model.unflatten(model.params), rng, tolerance)
+        yield _second_derivative("hvp", errors, tolerance)
+    else:
+        yield Identity("hvp", None, DEFAULT)
+
+
+def loss_identities(
+    backend: Backend, loss: Loss, z: Array, y: Array, rng: np.random.Generator, tolerance: float
+) -> Iterator[Identity]:
+    xp = backend.xp
+
+    def gradient(at: Arrays) -> Arrays:
+        return {"z": loss.gradients(xp, at["z"].copy(), y.copy())}
+
+    def hvp(at: Arrays, v: Arrays) -> Arrays:
+        return {"z": loss.hvp(xp, at["z"].copy(), y.copy(), v["z"].copy())}
+
+    def gauss_newton(at: Arrays, v: Arrays) -> Arrays:
+        S, _ = loss.residuals(xp, at["z"].copy(), y.copy())
+        return {"z": xp.einsum("nri,nrj,nj->ni", S, S, v["z"])}
+
+    if _has(loss, "hvp"):
+        yield _second_derivative(
+            "hvp", product_errors(backend, gradient, hvp, {"z": z}, rng, tolerance), tolerance
+        )
+    else:
+        yield Identity("hvp", None, DEFAULT)
     for name, method in ("Sᵀr", loss.residuals), ("one-row Sᵀr", loss.one_residual):
         try:
-            S, r = method(backend.xp, z.copy(), y.copy())
-            error = _distance(backend, (S * r[:, :, None]).sum(axis=1), gradients)
+            S, r = method(xp, z.copy(), y.copy())
+            error = _distance(backend, (S * r[:, :, None]).sum(axis=1), gradient({"z": z})["z"])
         except (ValueError, IndexError) as raised:
             if "Gauss-Newton methods need" not in str(raised):  # as a loss with no curvature says
                 raise CheckFailure(f"{method.__name__} gave no usable S and r: {raised}") from raised
             yield Identity("residuals", None, str(raised))
             return
         yield Identity(name, error, f"{method.__name__}: Sᵀr is not the gradient")
+    errors = product_errors(backend, gradient, gauss_newton, {"z": z}, rng, tolerance)
+    yield _second_derivative("SᵀS", errors, tolerance)
 
 
-def _overrides(layer: Layer, method: str) -> bool:
-    """The defaults are made from forward and backward, so they hold none of the layer's own code."""
-    return getattr(type(layer), method) is not getattr(Layer, method)
+def _own_backward(one: OneLayer, arrays: Arrays, dy: Array, gradients: Arrays) -> Iterator[Identity]:
+    """Look at what the layer's `backward` returns, since a network does not use all of it."""
+    xp, layer, weights = one.backend.xp, one.layer, {name: arrays[name] for name in one.shapes}
+    if _has(layer, "backward"):
+        dx, dw = layer.backward(xp, weights, layer.forward(xp, weights, one.x.copy())[1], dy.copy())
+        if unknown := [name for name in dw or () if name not in weights]:
+            raise CheckFailure(
+                f"backward returned a gradient for {unknown[0]!r}, but init gives no such weight"
+            )
+        if _has(layer, "input_grad") or _has(layer, "weight_grads"):  # then a network uses these in its place
+            own = {one.x_name: dx} | dw
+            error = max(_distance(one.backend, g, own.get(name)) for name, g in gradients.items())
+            yield Identity("backward", error, "backward disagrees with input_grad and weight_grads")
+
+
+def _has(part: Layer | Loss, method: str) -> bool:
+    """Does the layer or loss replace the default method with its own?"""
+    return getattr(type(part), method) is not getattr(Layer if isinstance(part, Layer) else Loss, method)
+
+
+def _all_have(layers: Sequence[Layer], method: str) -> bool:
+    """Do these layers, and all those nested in them, have this method of their own?"""
+    return all(_has(layer, method) for layer in nested(layers))
+
+
+def _second_derivative(name: str, errors: dict[str, float], tolerance: float) -> Identity:
+    wrong = ", ".join(array for array, error in errors.items() if error > tolerance)
+    return Identity(name, max(errors.values()), f"{name} is not the derivative of the gradient in {wrong}")
 
 
 def _adjoint(backend: Backend, forward_terms: Array, *reverse_terms: Array) -> Identity:

@@ -62,7 +62,7 @@ def verify(
     if not names:
         raise ValueError("there is nothing to check: no input with a gradient has any entries")
     report.skipped |= {name: "it is empty" for name in point if name not in names}
-    search = _Search(tolerance, epsilon(*point.values()))
+    search = Search(tolerance, epsilon(*point.values()))
     point = {name: as_float64(name, x) for name, x in point.items()}
     function = replace(function, infinite={name: x for name, x in point.items() if np.isinf(x).any()})
     point |= {name: np.where(np.isinf(x), 0, x) for name, x in function.infinite.items()}
@@ -88,7 +88,9 @@ def as_float64(name: str, x: Array) -> Array:
 
 
 @dataclass
-class _Search:
+class Search:
+    """Finds the points at which a comparison means something."""
+
     tolerance: float
     epsilon: float
     """That of the user's inputs: the constants that go with float32 inputs are seldom more precise."""

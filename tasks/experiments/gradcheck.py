@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import minidl as dl
+from minidl.checks.networks import random_input
 from minidl.checks.slopes import RATIO, Differences, level_of
 from minidl.interfaces import Array, Shape
 from minidl.tasks import networks
@@ -18,12 +19,14 @@ from minidl.tasks.runs import folders, plugins
 SAMPLES = 3
 CLASSES = 4
 LOSSES = (dl.CrossEntropy(), dl.MSE(), dl.Hinge(p=2), dl.Hinge(p=1))
-EVERY_LAYER = (
+IMAGE_LAYERS = (
+    dl.ChannelsFirst((2, 17, 13)),
     dl.Rescale(0.5, 0.1),
     dl.Conv2d(2, 3, 3, stride=2, padding=1),
     dl.ReLU(),
     dl.MaxPool2d(3, stride=2),
     dl.Conv2d(3, 4, 2),
+    dl.GroupNorm(2, 4),
     dl.Tanh(),
     dl.AvgPool2d(2, stride=1),
     dl.Flatten(),
@@ -31,7 +34,16 @@ EVERY_LAYER = (
     dl.Sigmoid(),
     dl.Dense(6, CLASSES),
 )
-EVERY_LAYER_INPUT = (2, 17, 13)
+TOKEN_LAYERS = (
+    dl.Embedding(5, 4),
+    dl.Positions(3, 4),
+    dl.SelfAttention(4, 2, causal=True),
+    dl.LayerNorm(4),
+    dl.Residual([dl.Dense(4, 4), dl.Tanh()]),
+    dl.SiLU(),
+)
+BUILT_IN = ((IMAGE_LAYERS, (17, 13, 2)), (TOKEN_LAYERS, (3,)))
+"""Two models that hold every built-in layer between them, each with the shape of one sample."""
 
 
 def gradcheck(
@@ -43,41 +55,45 @@ def gradcheck(
     plot: Path | None = None,
 ) -> bool:
     """Check each layer of a model and then the whole model; by default, every built-in layer and loss."""
-    layers, shape = _find(model, input_shape)
     rng = np.random.default_rng(seed)
-    x = rng.standard_normal((SAMPLES, *shape))
-    reports = list(_layer_reports(layers, x, backend, seed))
+    reports: list[dl.CheckReport] = []
+    for layers, shape in _find(model, input_shape):
+        x = random_input(layers[0], (SAMPLES, *shape), rng)
+        reports += _layer_reports(layers, x, backend, seed)
+        network = dl.Sequential([*layers, dl.Flatten()], seed, "float64", backend)
+        if network.params.size and all(reports):  # a faulty layer would only be found again, less clearly
+            y = rng.standard_normal(network(x).shape)
+            reports.append(dl.check_model(network, dl.MSE(), x, y, seed=seed))
     if model is None:
         z, labels = rng.standard_normal((SAMPLES, CLASSES)), rng.integers(CLASSES, size=SAMPLES)
         reports += [dl.check_loss(loss, z, labels, backend=backend, seed=seed) for loss in LOSSES]
-
-    network = dl.Sequential([*layers, dl.Flatten()], seed, "float64", backend)
-    if network.params.size and all(reports):  # a faulty layer would only be found again, less clearly
-        y = rng.standard_normal(network(x).shape)
-        reports.append(dl.check_model(network, dl.MSE(), x, y, seed=seed))
     print(f"on {backend}, in float64", *reports, sep="\n")
     print(f"{sum(map(bool, reports))} of {len(reports)} checks passed")
     if plot is not None:
         if model is None:  # a smooth network, so that no kink disturbs the slopes of the curves
-            network, x = dl.Sequential(networks.layers("sinc"), seed, "float64", backend), x[:, 0, 0, :1]
+            network = dl.Sequential(networks.layers("sinc"), seed, "float64", backend)
+            x = rng.standard_normal((SAMPLES, 1))
         _plot_errors(network, x, rng, plot)
         print(f"wrote {plot}")
     return all(reports)
 
 
-def _find(model: str | None, input_shape: Shape | None) -> tuple[Sequence[dl.Layer], Shape]:
+def _find(model: str | None, input_shape: Shape | None) -> Sequence[tuple[Sequence[dl.Layer], Shape]]:
+    """The models to check, each with the shape of one sample."""
     if input_shape is not None and min(input_shape, default=0) < 1:
         raise ValueError(f"--input-shape must be positive numbers, such as 1,28,28, not {input_shape}")
     if model is None:
-        return EVERY_LAYER, input_shape or EVERY_LAYER_INPUT
+        if input_shape is not None:
+            raise ValueError("--input-shape describes the input of a model, so it needs --model")
+        return BUILT_IN
     if ":" not in model:
-        return networks.layers(model), input_shape or networks.INPUT_SHAPES[model]
+        return [(networks.layers(model), input_shape or networks.INPUT_SHAPES[model])]
     layers = plugins.layers(model)
     first = next((layer for layer in layers if not isinstance(layer, dl.Flatten)), None)
     if input_shape is not None:
-        return layers, input_shape
+        return [(layers, input_shape)]
     if isinstance(first, dl.Dense):
-        return layers, (first.in_features,)
+        return [(layers, (first.in_features,))]
     raise ValueError(f"give the shape of one sample for {model}, such as --input-shape 1,28,28")
 
 

@@ -82,6 +82,24 @@ class WeightNamedX(dl.Layer):
         return 2 * dy, {"x": dy}
 
 
+class Curved(Gain):
+    def jvp(self, xp, w, x, cache, dw, dx):
+        return w["gain"] * dx + dw["gain"] * x
+
+    def hvp(self, xp, w, x, cache, dy, vw, vx):
+        return vw["gain"] * dy, {"gain": (vx * dy).sum(axis=0)}
+
+
+class WrongHvp(Curved):
+    def hvp(self, xp, w, x, cache, dy, vw, vx):
+        return vw["gain"] * dy, {"gain": 1.001 * (vx * dy).sum(axis=0)}
+
+
+class OnlyFirst(Gain):
+    def backward(self, xp, w, x, dy):
+        return None, super().backward(xp, w, x, dy)[1]
+
+
 class Centre(dl.Layer):
     def forward(self, xp, w, x):
         return x - x.mean(axis=0), None
@@ -117,6 +135,11 @@ class WrongOneResidual(dl.MSE):
         return z[:, None], z[:, :1]
 
 
+class WrongLossHvp(dl.MSE):
+    def hvp(self, xp, z, y, v):
+        return v
+
+
 class Averaged(dl.MSE):
     def losses(self, xp, z, y):
         return super().losses(xp, z, y).mean()
@@ -148,6 +171,7 @@ def test_a_right_layer_passes(backend):
         (HiddenByInputGrad, "backward disagrees"),
         (UnlistedWeight, "'bias', but init"),
         (WeightNamedX, "the input x is wrong"),
+        (WrongHvp, "hvp is not the derivative of the gradient in gain "),
         (Centre, "mixes samples"),
     ],
 )
@@ -174,6 +198,7 @@ def test_our_losses_pass(loss, scale, backend):
         (WrongResidual, "Sᵀr"),
         (WrongCurvature, "SᵀS"),
         (Averaged, "shape ()"),
+        (WrongLossHvp, "hvp is not"),
         (BrokenResiduals, "no usable S"),
         (WrongOneResidual, "one_residual"),
     ],
@@ -192,6 +217,48 @@ def test_a_float32_model_is_checked_in_float64_and_left_alone(backend):
     assert report.ok
     assert report.max_error < 1e-7
     np.testing.assert_equal(model.state_dict(), before)
+
+
+def test_second_derivatives_are_checked_where_they_are_hand_written(backend):
+    def check(layer, loss):
+        model = dl.Sequential([dl.Dense(3, 3), dl.Tanh(), layer, dl.ReLU(), dl.Dense(3, 3)], backend=backend)
+        return dl.check_model(model, loss, Z, LABELS, l2=0.1)
+
+    assert dl.check_layer(Curved(), (4, 3), backend=backend).errors["hvp"] < 1e-7
+    assert check(Curved(), dl.CrossEntropy()).errors["hvp"] < 1e-7
+    assert "gradient in 2.gain " in check(WrongHvp(), dl.CrossEntropy()).faults[0]
+    assert not check(Curved(), WrongLossHvp())
+    assert "hvp" in check(Gain(), dl.CrossEntropy()).skipped
+
+
+def test_a_first_layer_needs_no_gradient_in_its_input(backend):
+    report = dl.check_layer(OnlyFirst(), (4, 3), backend=backend)
+    assert (report.ok, report.checked[0], next(iter(report.skipped))) == (True, "gain", "the input")
+
+
+class RepeatsLost(dl.Embedding):
+    def backward(self, xp, w, ids, dy):
+        dW = xp.zeros_like(w["weight"])
+        dW[ids] += dy
+        return None, {"weight": dW}
+
+
+def test_token_ids_are_held_fixed_and_nested_layers_are_checked():
+    assert dl.check_layer(dl.Embedding(3, 2), (4, 5)).checked[0] == "weight"
+    assert "`+=`" in str(dl.check_layer(RepeatsLost(3, 2), (4, 5)))
+    with pytest.raises(ValueError, match="token ids"):
+        dl.check_layer(dl.Embedding(3, 2), np.array([[0, 3]]))
+    assert "hvp" in dl.check_layer(dl.Residual([dl.Tanh(), Curved()]), (4, 3)).checked
+    assert not dl.check_layer(dl.Residual([dl.Tanh(), WrongHvp()]), (4, 3))
+    assert "1.gain is wrong" in str(dl.check_layer(dl.Residual([dl.Tanh(), AveragedGradient()]), (4, 3)))
+    model = dl.Sequential([dl.Embedding(3, 2), dl.Dense(2, 3)], backend="numpy")
+    assert "hvp" in dl.check_model(model, dl.CrossEntropy(), [LABELS], [LABELS]).checked
+
+
+def test_a_loss_takes_one_output_per_token():
+    z, y = np.stack([Z, -Z]), [LABELS, LABELS]
+    assert dl.check_loss(dl.CrossEntropy(), z, y)
+    assert not dl.check_loss(LostTwo(), z, z + 1)
 
 
 def test_a_last_layer_of_zeros_hides_no_bug_before_it():

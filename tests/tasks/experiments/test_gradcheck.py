@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import minidl as dl
-from minidl.tasks.experiments.gradcheck import EVERY_LAYER, gradcheck, step_errors
+from minidl.tasks.experiments.gradcheck import BUILT_IN, gradcheck, step_errors
 
 NET = """
 import minidl as dl
@@ -31,9 +31,9 @@ def net_file(folder, factor):
 
 def test_everything_we_ship_passes(backend, capsys):
     assert gradcheck(backend=backend)
-    assert "16 of 16 checks passed" in capsys.readouterr().out
+    assert "25 of 25 checks passed" in capsys.readouterr().out
     exported = {each for each in vars(dl).values() if isinstance(each, type) and issubclass(each, dl.Layer)}
-    assert {type(layer) for layer in EVERY_LAYER} == exported - {dl.Layer}
+    assert {type(layer) for layers, _ in BUILT_IN for layer in layers} == exported - {dl.Layer}
 
 
 def test_a_users_faulty_layer_is_named(tmp_path, capsys):
