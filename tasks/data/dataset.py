@@ -71,11 +71,11 @@ class Dataset:
         """
         layers: list[Layer] = list(model.layers)
         if (x := self.x_units) and not self.built_in:
-            layers.insert(0, Rescale(x.scale.tolist(), centre=x.mean.tolist()))
+            layers.insert(0, Rescale(x.scale.tolist(), centre=x.mean.tolist(), axis=x.axis))
         if self.user_shape:
             layers.insert(0, ChannelsFirst(self.input_shape))
         if y := self.y_units:
-            layers.append(Rescale(y.std.tolist(), shift=y.mean.tolist()))
+            layers.append(Rescale(y.std.tolist(), shift=y.mean.tolist(), axis=y.axis))
         result = Sequential(layers, dtype=model.dtype, backend=model.backend)
         result.params[...] = model.params
         result.classes = self.classes if model.classes is None else model.classes

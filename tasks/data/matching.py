@@ -6,15 +6,27 @@ make trained weights useless. So the model and the loss are tried out, to see wh
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import product
 
 import numpy as np
 
-from minidl import MSE, ChannelsFirst, CrossEntropy, Hinge, Layer, Loss, Objective, Rescale, Sequential
+from minidl import (
+    MSE,
+    ChannelsFirst,
+    CrossEntropy,
+    Flatten,
+    Hinge,
+    Layer,
+    Loss,
+    Objective,
+    Rescale,
+    Sequential,
+)
 from minidl.interfaces import Shape
-from minidl.status import loss_of_mean_output
+from minidl.status import sample_losses
 from minidl.tasks.data import targets
 from minidl.tasks.data.arrays import Arrays, channels_first
 from minidl.tasks.data.dataset import Dataset
@@ -66,33 +78,44 @@ def _targets(
     numbers = targets.as_numbers(y)
     whole = numbers is not None and targets.is_whole(numbers)
     one_per_row = K > 1 and y.shape[1:] == (outputs[:-1] or (1,))  # as labels are
-    in_range = whole and numbers is not None and 0 <= numbers.min() <= numbers.max() < K
     if loss is None or isinstance(loss, MSE):
         are_labels = targets.is_one_hot(y) or (one_per_row and (whole or numbers is None))
     else:
         are_labels = isinstance(loss, CrossEntropy | Hinge) or (
-            one_per_row and (in_range or len(np.unique(y)) == K)
+            one_per_row and (_are_places(y, K) or len(np.unique(y)) == K)
         )
     if (arrays.kind or ("classification" if are_labels else "regression")) == "regression":
         y = targets.encode(y, "regression")[0]
         # A user's loss may be written for targets of shape (N,).
         return y[:, 0] if loss and y.shape[1] == 1 and _losses(loss, outputs, y[:3]) is None else y, None
 
-    own = None if model.classes is None else tuple(map(str, model.classes))
-    if len(outputs) > 1 and numbers is not None and whole:  # a label for each token
-        return numbers.astype(np.int64), own or tuple(map(str, range(K)))
+    per_token = y.shape[1 : len(outputs)] == outputs[:-1]
+    places = (len(y), *outputs[:-1]) if per_token else (len(y),)
+    labels, classes = _labels(y.reshape(math.prod(places), -1), model, K)
+    return labels.reshape(places), classes
+
+
+def _labels(y: Samples, model: Sequential, K: int) -> tuple[Samples, tuple[str, ...]]:
+    """For each row of y its place among the model's K outputs, and the names of those."""
     labels, classes = targets.encode(y, "classification")
     assert classes
-    if own and {classes[label] for label in np.unique(labels)} <= set(own):
+    own = () if model.classes is None else tuple(map(str, model.classes))
+    if {classes[label] for label in np.unique(labels)} <= set(own):
         return np.array([own.index(name) if name in own else 0 for name in classes])[labels], own
-    if one_per_row and in_range and numbers is not None and (own or len(classes) != K):
-        return numbers[:, 0].astype(np.int64), own or tuple(map(str, range(K)))
-    if own and not targets.is_one_hot(y):
+    if y.shape[1] == 1 and _are_places(y, K) and (own or len(classes) != K):
+        return y[:, 0].astype(float).astype(np.int64), own or tuple(map(str, range(K)))
+    if own and y.shape[1] == 1:
         unknown = next(name for name in classes if name not in own)
         raise ValueError(f"the label {unknown!r} is not among the model's classes")
     if len(classes) > K:
         raise ValueError(f"the labels name {len(classes):,} classes, but the model has {K:,} outputs")
     return labels, own or classes
+
+
+def _are_places(y: Samples, K: int) -> bool:
+    """Whether all of y are whole numbers from 0 to K − 1."""
+    numbers = targets.as_numbers(y)
+    return numbers is not None and targets.is_whole(numbers) and bool(0 <= numbers.min() <= numbers.max() < K)
 
 
 def _input_units(raw: Dataset, model: Sequential) -> Units | None:
@@ -105,8 +128,11 @@ def _input_units(raw: Dataset, model: Sequential) -> Units | None:
     ids = np.array(list(_are_ids(model, x.shape[1:], by_channel(columns))))
     if ids.all():
         return None
-    units = Units.of(columns)
-    units = Units(np.where(ids, 0, units.mean), np.where(ids, 1, units.std))
+    is_sequence = x.ndim == 3 and not any(
+        isinstance(layer, Flatten | ChannelsFirst) for layer in _front(model)
+    )
+    units = Units.of(x, axis=-1) if is_sequence else Units.of(columns)
+    units = Units(np.where(ids, 0, units.mean), np.where(ids, 1, units.std), units.axis)
     return None if _outputs(model, units.standardize(x[:_TRIED])) is None else units
 
 
@@ -136,8 +162,8 @@ def _target_units(raw: Dataset, x_units: Units | None, model: Sequential, loss: 
     if isinstance(model.layers[-1], Rescale) or not _depends_on_errors_alone(loss, model, x, raw.y_train):
         return None
     y, z = raw.y_train, _extreme_outputs(model, x)
-    if y.ndim != 2 or z.shape[1:] != y.shape[1:]:
-        y, z = y.reshape(-1, 1), z.reshape(-1, 1)
+    K = z.shape[-1] if z.shape[1:] == y.shape[1:] else 1
+    axis, y, z = -1 if y.ndim > 2 else 1, y.reshape(-1, K), z.reshape(-1, K)
     units, low, high = Units.of(y), y.min(axis=0).astype(float), y.max(axis=0).astype(float)
     floor, ceiling = np.nanmin(z, axis=0), np.nanmax(z, axis=0)
     has_floor, has_ceiling = floor > -1e5, ceiling < 1e5
@@ -148,7 +174,7 @@ def _target_units(raw: Dataset, x_units: Units | None, model: Sequential, loss: 
     # Between two bounds, the targets fill the middle 80%. With one bound, they start from it.
     std = np.select([in_reach, bounded], [1, (high - low) / (0.8 * (ceiling - floor))], units.std)
     means = [0, (low + high - std * (floor + ceiling)) / 2, low - std * floor, high - std * ceiling]
-    return Units(np.select([in_reach, bounded, has_floor, has_ceiling], means, units.mean), std)
+    return Units(np.select([in_reach, bounded, has_floor, has_ceiling], means, units.mean), std, axis)
 
 
 def _extreme_outputs(model: Sequential, x: Samples) -> Samples:
@@ -197,6 +223,6 @@ def _skill(
     tried = Dataset(raw.name, x, y, x[:1], y[:1]).in_units(x_units, y_units, model.dtype)
     with suppress(ValueError, ZeroDivisionError):
         samples = Objective(model, loss, tried.x_train, tried.y_train)
-        constant = loss_of_mean_output(samples, model.params)
-        return float(np.nan_to_num((constant - samples.evaluate(model.params)[0]) / abs(constant)))
+        reached, constant = sample_losses(samples, len(samples))
+        return float(np.nan_to_num((constant - reached) / abs(constant)))
     return 0.0

@@ -18,15 +18,17 @@ _ROUNDING = 4  # Values that differ by at most this many machine epsilons count 
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The mean μ and the standard deviation σ along axis 1, or one of each for all the values."""
+    """The mean μ and the standard deviation σ along `axis`, or one of each for all the values."""
 
     mean: NDArray[np.float64]
     std: NDArray[np.float64]
+    axis: int = 1
+    """1, or -1 for the features of a sequence."""
 
     @classmethod
-    def of(cls, x: Samples) -> Units:
+    def of(cls, x: Samples, axis: int = 1) -> Units:
         """Measure x. The sums are of (x − low)/width, so they lose no digits and cannot overflow."""
-        x = by_channel(x)
+        x = by_channel(x, axis)
         low, width = _extent(x)
         total, squares = np.zeros((2, x.shape[1]))
         for rows in _chunks(x):
@@ -36,7 +38,7 @@ class Units:
             squares += np.einsum("ncp,ncp->c", u, u)
         count = x.shape[0] * x.shape[2]
         variance = np.maximum(squares / count - (total / count) ** 2, 0)
-        return cls(low + width * total / count, width * np.sqrt(variance))
+        return cls(low + width * total / count, width * np.sqrt(variance), axis)
 
     @property
     def scale(self) -> NDArray[np.float64]:
@@ -45,15 +47,17 @@ class Units:
 
     def standardize(self, x: Samples, dtype: DTypeLike = "float32") -> Samples:
         """(x − μ)/σ, computed in float64 exactly as the saved model's Rescale layer computes it."""
-        source, mean, scale = by_channel(x), self.mean[:, None], self.scale[:, None]
+        source, mean, scale = by_channel(x, self.axis), self.mean[:, None], self.scale[:, None]
         result = np.empty(source.shape, dtype)
         for rows in _chunks(source):
             np.multiply(np.subtract(source[rows], mean, dtype=np.float64), scale, out=result[rows])
         return result.reshape(x.shape)
 
 
-def by_channel(x: Samples) -> Samples:
+def by_channel(x: Samples, axis: int = 1) -> Samples:
     """x as (samples, channels, pixels). A vector's features are channels of one pixel."""
+    if axis == -1:
+        return x.reshape(-1, x.shape[-1], 1)
     return x.reshape(len(x), x.shape[1] if x.ndim > 1 else 1, -1)
 
 

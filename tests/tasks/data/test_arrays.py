@@ -143,6 +143,7 @@ def test_masked_entries_are_refused():
         VECTORS * [1e-60, 1e60, 1, 1],
         10**17 + RNG.integers(10**5, size=(60, 2)),
         np.uint64(2**63) + RNG.integers(10**9, size=(60, 2), dtype=np.uint64),
+        1.7e9 + VECTORS[:, 0],
         IMAGES.transpose(0, 2, 3, 1),
         1.7e9 + IMAGES.transpose(0, 2, 3, 1),
         IMAGES[:, 0],

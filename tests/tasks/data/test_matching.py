@@ -1,5 +1,6 @@
 """A user's own model gets data that it can fit, and a trained one keeps what it has learned."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,25 @@ def test_token_ids_are_learned():
         **QUICK,
     )
     assert race.results[0].test_accuracy == 1
+
+
+def test_an_embedding_learns_a_label_for_each_token():
+    ids = RNG.integers(9, size=(100, 4))
+    make = partial(model_of, dl.Embedding(9, 4), dl.Dense(4, 3))
+    race = tasks.compare(make, dl.CrossEntropy(), (ids, ids % 3), ["lm"], steps=40, **QUICK)
+    assert race.results[0].test_accuracy == 1
+    assert prepared(make(), None, ids, ids % 3).x_train.dtype == ids.dtype
+
+
+def test_the_features_of_a_sequence_are_standardized_one_by_one():
+    x = X.reshape(50, 4, 2) * [1e-3, 1e3] + [0, 1.7e9]
+    model = model_of(dl.Dense(2, 2))
+    dataset = prepared(model, dl.MSE(), x, x)
+    np.testing.assert_allclose(
+        [dataset.x_train.std(axis=(0, 1)), dataset.y_train.std(axis=(0, 1))], 1, rtol=1e-5
+    )
+    model.load_state_dict({"0.weight": np.eye(2), "0.bias": np.zeros(2)})
+    assert (abs(dataset.in_user_units(model)(x) - x) < [1e-8, 1e-2]).all()
 
 
 def test_only_the_columns_that_are_looked_up_stay_as_they_are():
