@@ -79,10 +79,6 @@ def sample_losses(objective: Objective, most: int) -> tuple[float, float]:
     return loss / len(z), baseline / len(z)
 
 
-def loss_of_mean_output(objective: Objective, w: Array) -> float:
-    return sample_losses(objective, len(objective))[1]
-
-
 def compared(objective: Objective, history: History) -> tuple[float, float]:
     """`sample_losses` as the start and the end of a run are compared: for about the cost of one step."""
     return sample_losses(objective, min(max(32, len(objective) // history.steps_per_epoch), SAMPLES))
