@@ -97,6 +97,8 @@ def run_all(
 ) -> list[Run]:
     """One run for each optimizer, with its `settings`. `lr` is for those that need a learning rate."""
     require_whole(1, steps=steps)
+    if callable(lr):
+        raise TypeError("lr must be a number: give a schedule to an optimizer, as in optim.SGD(schedule)")
     lines = style.lines(factories)
 
     def solved(iterate: optim.Iterate) -> bool:
