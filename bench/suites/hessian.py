@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import minidl as dl
 from minidl.bench.harness.case import Case, Workload, direction
 from minidl.bench.harness.process import isolated
@@ -35,7 +37,7 @@ def _eigenvalue(options: Options) -> Row:
     v = device.asarray(direction(model))
     seconds = []
     with device.training():
-        for run in (lambda: objective.hvp(w, v), lambda: objective.eigenvalues(w)):
+        for run in (partial(objective.hvp, w, v), partial(objective.eigenvalues, w)):
             run()  # the warm-up
             seconds.append(repeat(Workload(run, device.to_host, device.synchronize), options.seconds)[0])
     return {f"{backend} ms": 1e3 * seconds[1], "time in hvps": seconds[1] / seconds[0]}
