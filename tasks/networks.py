@@ -5,7 +5,22 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
-from minidl import Conv2d, Dense, Flatten, Layer, MaxPool2d, ReLU, Tanh
+from minidl import (
+    Conv2d,
+    Dense,
+    Embedding,
+    Flatten,
+    GroupNorm,
+    Layer,
+    LayerNorm,
+    MaxPool2d,
+    Positions,
+    ReLU,
+    Residual,
+    SelfAttention,
+    SiLU,
+    Tanh,
+)
 from minidl.interfaces import Shape
 
 INPUT_SHAPES: dict[str, Shape] = {
@@ -13,6 +28,8 @@ INPUT_SHAPES: dict[str, Shape] = {
     "fashion-mnist": (1, 28, 28),
     "mnist-small": (1, 28, 28),
     "cifar10": (3, 32, 32),
+    "cifar10-resnet": (3, 32, 32),
+    "shakespeare": (64,),
     "digits": (1, 8, 8),
     "sinc": (1,),
     "cartpole": (4,),
@@ -30,6 +47,15 @@ def layers(name: str) -> list[Layer]:
             return _lenet(channels=(1, 10, 20), widths=(320, 50, 10))
         case "cifar10":
             return _lenet(channels=(3, 6, 16), widths=(400, 120, 84, 10))
+        case "cifar10-resnet":
+            return [
+                *(*_block(3, 16), MaxPool2d(2)),
+                *(*_block(16, 32), Residual(_block(32, 32)), MaxPool2d(2)),
+                *(*_block(32, 64), Residual(_block(64, 64)), MaxPool2d(2)),
+                *(Flatten(), Dense(1024, 10)),
+            ]
+        case "shakespeare":
+            return _transformer(vocabulary=65, context=64, width=64, heads=4, blocks=2)
         case "digits":
             return [Flatten(), *_perceptron((64, 32, 10), ReLU())]
         case "sinc":
@@ -60,6 +86,18 @@ def default_layers(input_shape: Shape, outputs: int) -> list[Layer]:
         filters = min(2 * filters, 64)
     features = math.prod((channels, height, width))
     return [*stages, Flatten(), *_perceptron((features, 64, outputs), ReLU())]
+
+
+def _transformer(vocabulary: int, context: int, width: int, heads: int, blocks: int) -> list[Layer]:
+    """From (N, T) token ids, with T ≤ `context`, to scores for the token that follows each of them."""
+    attention = Residual([LayerNorm(width), SelfAttention(width, heads, causal=True)])
+    perceptron = Residual([LayerNorm(width), *_perceptron((width, 4 * width, width), SiLU())])
+    inputs = [Embedding(vocabulary, width), Positions(context, width)]
+    return [*inputs, *[attention, perceptron] * blocks, LayerNorm(width), Dense(width, vocabulary)]
+
+
+def _block(inputs: int, outputs: int) -> list[Layer]:
+    return [Conv2d(inputs, outputs, 3, padding=1), GroupNorm(4, outputs), ReLU()]
 
 
 def _perceptron(widths: Shape, activation: Layer) -> list[Layer]:

@@ -15,6 +15,7 @@ from minidl.tasks.runs import plugins
         ("fashion-mnist", 431_080, 10),
         ("mnist-small", 21_840, 10),
         ("cifar10", 62_006, 10),
+        ("cifar10-resnet", 80_426, 10),
         ("digits", 2_410, 10),
         ("sinc", 61, 1),
         ("cartpole", 898, 2),
@@ -25,6 +26,15 @@ def test_named_networks(name, parameters, outputs):
     model = dl.Sequential(networks.layers(name), backend="numpy")
     assert model.params.size == parameters
     assert model(np.zeros((2, *networks.INPUT_SHAPES[name]))).shape == (2, outputs)
+
+
+def test_the_language_model_scores_each_token_from_the_earlier_ones_alone():
+    model = dl.Sequential(networks.layers("shakespeare"), backend="numpy")
+    x = np.zeros((2, *networks.INPUT_SHAPES["shakespeare"]), int)
+    x[1, 40] = 64
+    z = model(x)
+    assert model.params.size == 112_577 and z.shape == (2, 64, 65)
+    assert list(np.flatnonzero(abs(z[0] - z[1]).max(axis=1) > 1e-5)) == list(range(40, 64))
 
 
 @pytest.mark.parametrize("shape", [(1,), (300,), (1, 1, 1), (3, 9, 31), (1, 100, 3), (3, 224, 224)])
