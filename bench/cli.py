@@ -22,7 +22,7 @@ from minidl.tasks.runs.results import write_json
 
 # Each suite's function, imported on use, and what it measures.
 SUITES = {
-    "sgd": ("steps.sgd", "an SGD step on the paper's networks, against PyTorch and JAX"),
+    "sgd": ("steps.sgd", "an SGD step on the tasks' networks, against PyTorch and JAX"),
     "backends": ("backends.backends", "backend × dtype × network × optimizer × batch size"),
     "lm": ("steps.lm", "an exact LM step, against torch-levenberg-marquardt"),
     "lbfgs": ("steps.lbfgs", "an L-BFGS iteration"),

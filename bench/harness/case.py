@@ -63,10 +63,13 @@ class Case:
             layers, input_shape = network(self.network, self.input_shape)
             model = dl.Sequential(layers, seed=0, dtype=self.dtype, backend=backend)
             rng = np.random.default_rng(0)
-            x = rng.standard_normal((self.batch, *input_shape)).astype(self.dtype)
-            (outputs,) = output_shape(layers, input_shape)
+            shape = (self.batch, *input_shape)
+            x: Array = rng.standard_normal(shape).astype(self.dtype)
+            if isinstance(layers[0], dl.Embedding):
+                x = rng.integers(layers[0].count, size=shape)
+            *tokens, outputs = output_shape(layers, input_shape)
             if self.optimizer != "lm" and outputs > 1:
-                return model, x, rng.integers(outputs, size=self.batch)
+                return model, x, rng.integers(outputs, size=(self.batch, *tokens))
             # Targets near the outputs make LM's one try succeed, so there is a step to compare.
             z = model.to(backend="numpy")(x)
             return model, x, (z + 0.02 * (1 + rng.standard_normal(z.shape))).astype(self.dtype)

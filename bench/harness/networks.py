@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -139,14 +140,27 @@ def _smallest_input(layers: list[dl.Layer]) -> Shape:
     raise ValueError("cannot tell the shape of this model's input: give --input-shape")
 
 
-def gradient_flops(layers: list[dl.Layer], input_shape: Shape) -> int:
-    """The multiplications and additions in one sample's forward and backward pass.
+def unnested(layers: Iterable[dl.Layer]) -> Iterator[dl.Layer]:
+    """The layers in order, with each `Residual` replaced by its own."""
+    for layer in layers:
+        yield from unnested(layer.layers) if isinstance(layer, dl.Residual) else [layer]
 
-    A layer with weights does three equal products, but the first needs no gradient of its input.
+
+def gradient_flops(layers: list[dl.Layer], input_shape: Shape) -> int:
+    """The multiplications and additions in the matrix products of one sample's forward and backward pass.
+
+    Each forward product has two backward ones of its size, but nothing needs the gradient of the data.
     """
-    products = []
-    for i, layer in enumerate(layers):
-        if isinstance(layer, dl.Dense | dl.Conv2d):
-            positions = math.prod(output_shape(layers[: i + 1], input_shape)[1:])
-            products.append(2 * positions * int(layer.init(np.random.default_rng(0))["weight"].size))
+    products, shape = [], input_shape
+    for layer in unnested(layers):
+        shape = output_shape([layer], shape)
+        match layer:
+            case dl.Dense(in_features):
+                products.append(2 * in_features * math.prod(shape))
+            case dl.Conv2d(in_channels, _, kernel_size):
+                products.append(2 * in_channels * kernel_size**2 * math.prod(shape))
+            case dl.SelfAttention(features):  # four dense layers, QKᵀ and AV
+                products.append(2 * (4 * features + 2 * shape[0]) * math.prod(shape))
+            case dl.Embedding():
+                products.append(0)
     return 3 * sum(products) - sum(products[:1])

@@ -30,7 +30,8 @@ def train(
     import torch
     from torch.nn.functional import cross_entropy
 
-    from minidl.bench.peers.with_torch import LAYOUTS, make_optimizer, translate
+    from minidl.bench.peers.torch_layers import translate
+    from minidl.bench.peers.with_torch import LAYOUTS, make_optimizer
 
     assert settings.steps and settings.batch_size
     data, steps = dataset(settings.task, options), settings.steps

@@ -21,31 +21,56 @@ def choices(case: Case, options: Options) -> Choices:
     return [alternatives(layout=["NHWC", "NCHW"] if takes_images else ["NCHW"])]
 
 
-def forward(layers: Any, w: dict[str, Any], x: Any, layout: str) -> Any:
+def forward(layers: Any, weights: dict[str, Any], x: Any, layout: str) -> Any:
     def window(size: int) -> list[int]:
         return [size if axis in "HW" else 1 for axis in layout]
 
-    if layout == "NHWC":
-        x = x.transpose(0, 2, 3, 1)
+    def per_channel(a: Any) -> Any:
+        return a.reshape([-1 if axis == "C" else 1 for axis in layout])
+
     for i, layer in enumerate(layers):
+        w = {name.split(".", 1)[1]: a for name, a in weights.items() if name.startswith(f"{i}.")}
         match layer:
             case dl.Conv2d(stride=stride, padding=padding):
                 x = lax.conv_general_dilated(
                     x,
-                    w[f"{i}.weight"],
+                    w["weight"],
                     window_strides=(stride, stride),
                     padding=[(padding, padding)] * 2,
                     dimension_numbers=(layout, "OIHW", layout),
                 )
-                x += w[f"{i}.bias"].reshape([-1 if axis == "C" else 1 for axis in layout])
+                x += per_channel(w["bias"])
             case dl.Dense():
-                x = x @ w[f"{i}.weight"].T + w[f"{i}.bias"]
+                x = x @ w["weight"].T + w["bias"]
             case dl.MaxPool2d(size, stride):
                 x = lax.reduce_window(x, -np.inf, lax.max, window(size), window(stride or size), "VALID")
             case dl.ReLU():
                 x = jax.nn.relu(x)
             case dl.Flatten():
                 x = x.transpose([layout.index(axis) for axis in "NCHW"]).reshape(len(x), -1)
+            case dl.SiLU():
+                x = jax.nn.silu(x)
+            case dl.Residual(inner):
+                x += forward(inner, w, x, layout)
+            case dl.GroupNorm(groups=groups):
+                C = layout.index("C")
+                grouped = x.reshape(*x.shape[:C], groups, -1, *x.shape[C + 1 :])
+                x = jax.nn.standardize(grouped, tuple({1, 2, 3, 4} - {C})).reshape(x.shape)
+                x = x * per_channel(w["weight"]) + per_channel(w["bias"])
+            case dl.LayerNorm():
+                x = jax.nn.standardize(x) * w["weight"] + w["bias"]
+            case dl.Embedding():
+                x = w["weight"][x]
+            case dl.Positions():
+                x += w["weight"][: x.shape[1]]
+            case dl.SelfAttention(_, heads, causal):
+                projected = (x @ w["in_proj_weight"].T + w["in_proj_bias"]).reshape(
+                    *x.shape[:2], 3, heads, -1
+                )
+                x = jax.nn.dot_product_attention(*jnp.unstack(projected, axis=2), is_causal=causal).reshape(
+                    x.shape
+                )
+                x = x @ w["out_proj.weight"].T + w["out_proj.bias"]
             case _:
                 raise Skipped(f"no JAX translation of {type(layer).__name__}")
     return x
@@ -57,8 +82,9 @@ def prepare(case: Case, layout: str) -> Workload:
     names, lr = list(w), RULES["sgd"][1]["lr"]
 
     def loss(w: Any, x: Any, y: Any) -> Any:
+        x = x.transpose(0, 2, 3, 1) if layout == "NHWC" else x
         log_p = jax.nn.log_softmax(forward(model.layers, w, x, layout))
-        return -jnp.take_along_axis(log_p, y[:, None], axis=1).mean()
+        return -jnp.take_along_axis(log_p, y[..., None], axis=-1).mean()
 
     def sgd(w: Any, x: Any, y: Any) -> Any:
         return jax.tree.map(lambda w, g: w - lr * g, w, jax.grad(loss)(w, x, y))

@@ -19,7 +19,7 @@ def prepare(case: Case, backend: str) -> Workload:
     except ValueError as error:
         raise Skipped(str(error)) from error
     model, x, y = case.build(backend)
-    loss = dl.CrossEntropy() if y.ndim == 1 else dl.MSE()
+    loss = dl.MSE() if y.dtype.kind == "f" else dl.CrossEntropy()
     w, w0 = model.params, model.params.copy()
 
     def workload(run: Callable[[], Any], answer: Callable[[Any], Array], iterations: int = 1) -> Workload:

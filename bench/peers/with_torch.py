@@ -6,7 +6,6 @@ import inspect
 from typing import Any
 
 import torch
-from torch import nn
 from torch.nn import functional
 
 import minidl as dl
@@ -20,8 +19,9 @@ from minidl.bench.harness.case import (
     alternatives,
     direction,
 )
-from minidl.bench.harness.networks import network
+from minidl.bench.harness.networks import network, unnested
 from minidl.bench.harness.suite import Options, Skipped, require
+from minidl.bench.peers.torch_layers import ATTENTIONS, translate
 from minidl.interfaces import Array
 
 THREADS = torch.get_num_threads()
@@ -31,8 +31,11 @@ HVP_METHODS = ("double-backward", "forward-over-reverse", "reverse-over-forward"
 
 def choices(case: Case, options: Options) -> Choices:
     passes: dict[str, Any] = {}  # These affect each other, so every combination is tried.
-    if len(network(case.network, case.input_shape)[1]) == 3:
+    layers, input_shape = network(case.network, case.input_shape)
+    if len(input_shape) == 3:
         passes["layout"] = LAYOUTS
+    if any(isinstance(layer, dl.SelfAttention) for layer in unnested(layers)):
+        passes["attention"] = ATTENTIONS
     if case.job in ("hvp", "further hvp"):
         passes["hvp"] = HVP_METHODS
     groups = [alternatives(**passes)]
@@ -48,31 +51,18 @@ def choices(case: Case, options: Options) -> Choices:
     return [*groups, alternatives(threads=sorted({THREADS, max(THREADS // 2, 1), 1}, reverse=True))]
 
 
-def translate(model: dl.Sequential) -> Any:
-    """The same network, with the same weights, as a `torch.nn.Sequential`."""
-    modules = []
-    for layer in model.layers:
-        match layer:
-            case dl.Conv2d(in_channels, out_channels, kernel_size, stride, padding):
-                modules.append(nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding))
-            case dl.Dense(in_features, out_features):
-                modules.append(nn.Linear(in_features, out_features))
-            case dl.MaxPool2d(kernel_size, stride) | dl.AvgPool2d(kernel_size, stride):
-                modules.append(getattr(nn, type(layer).__name__)(kernel_size, stride))
-            case dl.ReLU():  # in place, unless that would overwrite the input or what a backward pass needs
-                modules.append(nn.ReLU(bool(modules) and isinstance(modules[-1], nn.Conv2d | nn.Linear)))
-            case dl.Flatten() | dl.Tanh() | dl.Sigmoid():
-                modules.append(getattr(nn, type(layer).__name__)())
-            case _:
-                raise Skipped(f"no PyTorch translation of {type(layer).__name__}")
-    net = nn.Sequential(*modules).to(getattr(torch, model.params.dtype.name))
-    net.load_state_dict({name: torch.from_numpy(array) for name, array in model.state_dict().items()})
-    return net
-
-
 def make_optimizer(name: str, settings: dict[str, Any], net: Any, update: str) -> Any:
     kind = {"foreach": False} if update == "loop" else {update: True}
     return getattr(torch.optim, name)(net.parameters(), **settings, **kind)
+
+
+def cross_entropy(z: Any, y: Any) -> Any:
+    """The mean over samples, or over all their tokens."""
+    return (
+        functional.cross_entropy(z, y)
+        if y.ndim == 1
+        else functional.cross_entropy(z.flatten(0, 1), y.flatten())
+    )
 
 
 def flat(tensors: Any) -> Array:
@@ -86,7 +76,8 @@ def prepare(
     layout: str = "channels-first",
     update: str = "loop",
     compiled: bool = False,
-    hvp: str = "double-backward",
+    hvp: str = HVP_METHODS[0],
+    attention: str = ATTENTIONS[0],
 ) -> Workload:
     if device == "cuda" and not torch.cuda.is_available():
         raise Skipped("PyTorch sees no GPU")
@@ -95,9 +86,11 @@ def prepare(
     model, x, y = case.build()
     # L-BFGS, the LM package and vmap view weights as flat vectors, so there only the inputs change layout.
     flat_weights = case.optimizer in ("lm", "lbfgs") or case.job == "per-sample"
-    net = translate(model).to(device, memory_format=LAYOUTS["channels-first" if flat_weights else layout])
+    net = translate(model, attention).to(
+        device, memory_format=LAYOUTS["channels-first" if flat_weights else layout]
+    )
     forward = torch.compile(net) if compiled else net
-    loss = functional.cross_entropy if y.ndim == 1 else functional.mse_loss
+    loss = functional.mse_loss if y.dtype.kind == "f" else cross_entropy
     synchronize = torch.cuda.synchronize if device == "cuda" else lambda: None
 
     def inputs() -> Any:

@@ -12,14 +12,14 @@ from minidl.bench.harness.suite import Options
 from minidl.bench.harness.timing import gflops, measure, speedup
 from minidl.tasks.reports.table import Row, Table
 
-PAPER = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64), Case("flappy", 32)]
-PAPER += [Case("cartpole", 32)]
+TASKS = [Case("cifar10", 1000), Case("mnist", 64), Case("mnist-small", 64), Case("flappy", 32)]
+TASKS += [Case("cartpole", 32), Case("cifar10-resnet", 128), Case("shakespeare", 32)]
 WIDE_BATCHES = {16: 256, 24: 100, 40: 48, 56: 12, 96: 32, 128: 6, 224: 4}
 """The batch size for each side of the image."""
 
 
 def sgd(options: Options) -> Table:
-    return Table("An SGD step", versus(PAPER, options, others=["JAX", "numpy"]))
+    return Table("An SGD step", versus(TASKS, options, others=["JAX", "numpy"]))
 
 
 def lm(options: Options) -> Table:

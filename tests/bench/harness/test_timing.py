@@ -36,6 +36,8 @@ def test_peak_memory_leaves_out_the_parent():
 def test_flops_match_a_count_by_hand():
     first, second, dense = 24 * 24 * 20 * 25, 8 * 8 * 50 * 500, 800 * 500 + 500 * 10
     assert gradient_flops(*network("mnist")) == 2 * (2 * first + 3 * second + 3 * dense)
+    per_token = 2 * (4 * 64 * 64 + 2 * 64 * 64 + 2 * 64 * 256) + 64 * 65
+    assert gradient_flops(*network("shakespeare")) == 2 * 3 * 64 * per_token
 
 
 def test_every_generated_network_runs_and_is_the_same_each_time():
@@ -99,9 +101,20 @@ def test_pytorch_does_the_same_work(torch):
     cases += [Case("random-14", 3, job=job, dtype="float64") for job in ("inference", "per-sample")]
     cases += [Case("random-12", 3, job=job, dtype="float64") for job in ("hvp", "further hvp")]
     cases += [Case("cartpole", 3, name, job="update", dtype="float64") for name in RULES]
+    cases += [Case(name, 2, dtype="float64") for name in ("cifar10-resnet", "shakespeare")]
     assert_peer_agrees("PyTorch", cases, 1e-8)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_each_of_pytorchs_forms_of_attention_is_ours(torch, causal):
+    from minidl.bench.peers.torch_layers import ATTENTIONS, translate
+
+    model = dl.Sequential([dl.SelfAttention(6, 2, causal)], dtype="float64", backend="numpy")
+    x = np.random.default_rng(0).standard_normal((3, 5, 6))
+    for way in ATTENTIONS:
+        np.testing.assert_allclose(translate(model, way)(torch.from_numpy(x)).detach(), model(x), atol=1e-12)
 
 
 def test_jax_does_the_same_work():
     pytest.importorskip("jax")
-    assert_peer_agrees("JAX", [Case("mnist-small", 3)], 1e-4)
+    assert_peer_agrees("JAX", [Case("mnist-small", 3), Case("shakespeare", 2)], 1e-4)
