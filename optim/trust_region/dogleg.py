@@ -28,7 +28,7 @@ def to_boundary(p: Array, d: Array, radius: float) -> Array:
 def cauchy_point(B: Array, g: Array, radius: float) -> Array:
     gg, gBg = float(g @ g), float(g @ (B @ g))
     if gg == 0:
-        return -g
+        return np.zeros_like(g)
     return -min(radius / math.sqrt(gg), gg / gBg if gBg > 0 else math.inf) * g
 
 
@@ -36,8 +36,8 @@ def dogleg(B: Array, g: Array, radius: float) -> Array:
     cauchy, newton = cauchy_point(B, g, radius), modified_newton_step(B, g)
     if np.linalg.norm(newton) <= radius:
         p = newton
-    elif np.linalg.norm(cauchy) < radius * (1 - 1e-6):
-        p = to_boundary(cauchy, newton - cauchy, radius)
-    else:
+    elif math.isclose(np.linalg.norm(cauchy), radius):
         return cauchy
+    else:
+        p = to_boundary(cauchy, newton - cauchy, radius)
     return min(p, cauchy, key=lambda p: float(g @ p + p @ (B @ p) / 2))

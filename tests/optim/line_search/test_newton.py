@@ -52,6 +52,7 @@ def test_newtons_step_by_hand():
 def test_an_indefinite_hessian_is_shifted_until_the_step_goes_downhill():
     g = np.array([3.0, 5])
     np.testing.assert_allclose(modified_newton_step(np.diag([-1.0, 3]), g), [-3, -1])  # τ = 2
+    np.testing.assert_allclose(modified_newton_step(np.zeros((2, 2)), g), -g)
     B = np.array([[1.0, 4], [4, 1]])  # its eigenvalues are −3 and 5
     d = modified_newton_step(B, g)
     tau = (-g - B @ d) / d

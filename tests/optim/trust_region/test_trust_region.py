@@ -55,6 +55,13 @@ def test_the_hard_case_by_hand():
     np.testing.assert_allclose(abs(p), [4, 3])
 
 
+def test_a_fall_that_f_cannot_show_is_trusted():
+    offset = Function(lambda x: 1 + x @ x / 2, lambda x: x, hess=lambda x: [[1]])
+    step = optim.TrustRegion("dogleg").step(offset, x := np.array([1e-12]))
+    assert step.gain_ratio == pytest.approx(1) and x[0] == 0
+    assert (step.trials, step.step_size) == (1, 1)
+
+
 def test_the_exact_step_leaves_a_saddle_along_which_the_gradient_never_points():
     f = Function(
         lambda x: x[0] ** 2 + (x[1] ** 2 - 1) ** 2,
@@ -74,6 +81,13 @@ def test_the_dogleg_by_hand(solve):
     np.testing.assert_allclose(solve(B, g, 2**0.5), [-1, -1])
     np.testing.assert_allclose(solve(B, g, norm([4.5, 2.5])), [-4.5, -2.5])
     np.testing.assert_allclose(solve(B, g, 9), [-6, -2])
+
+
+def test_with_an_indefinite_hessian_the_dogleg_is_kept_if_it_beats_the_cauchy_point():
+    B, g = np.diag([-1.0, 1]), np.array([1.0, 6])
+    np.testing.assert_allclose(dogleg(B, g, 9), cauchy_point(B, g, 9))
+    B, g = np.diag([-1.0, 9]), np.array([1.0, 1])
+    np.testing.assert_allclose(dogleg(B, g, 9), [-1, -1 / 11])  # Newton's step with τ = 2
 
 
 def test_steihaug_follows_negative_curvature_to_the_boundary():
