@@ -50,10 +50,10 @@ class NumbaBackend(Backend):
         return recycling.empty(shape, dtype)
 
     def release(self) -> None:
-        recycling.TRACKED.clear()
         program.IDLE_SCRATCH.clear()
         for plans in (FusedStage.plan, matrices.matmul, matrices.outer_rows, losses.program):
             plans.cache_clear()
+        recycling.release()
 
     def take(self, a: Array, rows: Array) -> Array:
         width, rows = a[:1].size, np.asarray(rows)

@@ -8,7 +8,9 @@ No code runs when an array is dropped: Python would swallow a Ctrl-C that arrive
 
 from __future__ import annotations
 
+import ctypes
 import math
+import sys
 import weakref
 from itertools import accumulate
 from typing import Any
@@ -56,3 +58,9 @@ def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     loan = Loan(memory, shape, dtype)
     TRACKED[weakref.ref(loan)] = memory
     return np.asarray(loan)
+
+
+def release() -> None:
+    TRACKED.clear()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)  # or glibc would keep arrays of up to 32 MB for itself
