@@ -1,7 +1,7 @@
 """How the Gauss-Newton matrix spends its memory. No choice here changes the system that is solved.
 
-A third of the memory is for the pass over one chunk of samples. The rest holds the solver's matrices and the
-stored blocks of J. Sizes are counted in numbers, not bytes.
+At least a third of the memory is for the pass over one chunk of samples. The rest holds the solver's matrices
+and the stored blocks of J. Sizes are counted in numbers, not bytes.
 """
 
 import math
@@ -45,16 +45,22 @@ class Budget:
         stored = self.samples_stored()
         return 1 if max(stored, 2) >= self.N else math.ceil(self.N / max(1, stored // 2))
 
+    def working(self, solver: str) -> int:
+        """The room for one chunk's passes. In sample space they get whatever the solver does not need."""
+        rows = self.N * self.R
+        spare = self.numbers - 3 * rows**2 - rows * self.row_size if solver == "sample" else 0
+        return max(self.numbers // 3, spare)
+
     def all_at_once(self) -> bool:
         """Whether J can be stored as one pass leaves it."""
         per_sample = self.pass_size * (1 + self.R) + self.row_size
-        return self.groups() == 1 and self.N * per_sample <= self.numbers // 3
+        return self.groups() == 1 and self.N * per_sample <= self.working("sample")
 
     def chunk(self, solver: str) -> int:
         """The most samples in one pass."""
         if solver == "sample" and self.all_at_once():
             return self.N
-        most = self.numbers // 3 // (2 * self.pass_size + 2 * self.row_size)
+        most = self.working(solver) // (2 * self.pass_size + 2 * self.row_size)
         if solver == "parameter":
             most = min(most, max(64, DENSE_PIECE // max(1, self.R * self.P)))
         return max(1, most)

@@ -62,7 +62,7 @@ def test_the_default_step_on_2000_parameters_matches_a_dense_solve(samples, solv
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("memory", [6_000, 60_000])
+@pytest.mark.parametrize("memory", [6_000, 52_000])
 def test_a_small_budget_changes_no_result(solver, memory, backend):
     objective, w, host = problem(backend, dl.CrossEntropy(), 0.01)
     whole, G = objective.gauss_newton(w), objective.gauss_newton(w, solver=solver, memory=memory)
