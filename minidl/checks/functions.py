@@ -134,14 +134,15 @@ def check_backward(
     names = order[: len(args)] + [f"args[{i}]" for i in range(len(order), len(args))]
     keywords = sorted(kwargs, key=[*inspect.signature(forward).parameters, *kwargs].index)
     arguments = Arguments(device, dict(zip(names, args)) | {name: kwargs[name] for name in keywords})
-    takes_dout = len(_positional(backward)) != 1  # the backward pass of a loss may take only the cache
+    parameters, takes = [p.name for p in _positional(backward)], _required_count(backward)
+    takes_dout = len(parameters) != 1  # the backward pass of a loss may take only the cache
 
     def run_forward(arrays: Arrays) -> tuple[Any, Any]:
         values = arguments.filled_with(arrays, keep_types=True)
         result = forward(*(values[name] for name in names), **{name: values[name] for name in keywords})
         if not isinstance(result, tuple) or len(result) < 2:
             raise CheckFailure("forward should return a pair: out, cache")
-        outputs, used, saved = _split_result(result, backward)
+        outputs, used, saved = _split_result(result, parameters, takes)
         for i in range(used, len(outputs)):
             report.skipped[f"output {i}"] = "backward takes no gradient for it"
         if not takes_dout and np.ndim(outputs[0]):
@@ -169,10 +170,12 @@ def check_backward(
 
 
 def _split_result(
-    result: tuple[Any, ...], backward: Callable[..., Any]
+    result: tuple[Any, ...], names: list[str], takes: int
 ) -> tuple[tuple[Any, ...], int, tuple[Any, ...]]:
-    """Forward's outputs, how many of them backward takes a gradient for, and what else backward takes."""
-    names, takes = [p.name for p in _positional(backward)], _required_count(backward)
+    """Forward's outputs, how many of them backward takes a gradient for, and what else backward takes.
+
+    `names` are the parameters of backward, of which the first `takes` have no default.
+    """
     douts = len(list(takewhile(DOUT_NAME.match, names)))
     if 0 < douts < takes - 1 and takes == len(result) and "cache" not in names[-1]:
         return result[:douts], douts, result[douts:]  # out, x, w = forward(...) with backward(dout, x, w)

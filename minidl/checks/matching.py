@@ -7,6 +7,7 @@ The others go to the remaining inputs in order, passing over constants such as l
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, islice
 from typing import Any
 
@@ -30,7 +31,7 @@ class Input:
     required: bool = False
     """Whether it is a failure to return neither a gradient nor None for it."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         return path_name(self.path)
 
