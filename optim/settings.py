@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import TypeVar
 
-from minidl.validation import require_whole
-
 T = TypeVar("T")
 
 
@@ -21,8 +19,3 @@ def choose(name: str, key: str, choices: Mapping[str, T]) -> T:
     if key not in choices:
         raise ValueError(f"unknown {name} {key!r}: choose from {', '.join(choices)}")
     return choices[key]
-
-
-def count(name: str, value: int) -> int:
-    require_whole(1, **{name: value})
-    return value
