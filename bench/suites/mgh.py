@@ -10,6 +10,7 @@ import numpy as np
 
 from minidl import optim
 from minidl.bench.harness.suite import Options
+from minidl.bench.suites.curves import outcome
 from minidl.bench.suites.mgh_problems import PROBLEMS, SumOfSquares
 from minidl.interfaces import Array
 from minidl.tasks.reports.table import Row, Table
@@ -133,3 +134,20 @@ def suite(options: Options) -> Table:
 def newton(options: Options) -> Table:
     """Newton's method, the trust regions and their relatives."""
     return race(*NEWTON_METHODS, options=options)
+
+
+def fits(options: Options) -> Table:
+    """`least_squares` with no Jacobian, beside SciPy's."""
+
+    def calls(solver: str, problem: SumOfSquares) -> int | None:
+        found = outcome(solver, problem.r, problem.start)
+        return found.calls if 2 * found.cost <= 1.0001 * problem.minimum + 1e-10 else None
+
+    problems = {name: problem for name, problem in PROBLEMS.items() if options.only in name}
+    solvers = {"minidl": "minidl"} | ({"SciPy trf": "trf"} if options.peers else {})
+    sides = {side: {name: calls(solvers[side], problems[name]) for name in problems} for side in solvers}
+    note = (
+        "Calls for the residuals, finite differences included, with each side's default settings. A problem "
+        "is solved if the published minimum is reached. The mean is over the problems that both sides solve."
+    )
+    return Table("Moré-Garbow-Hillstrom problems 1–18 as least squares", columns(sides), note)

@@ -3,37 +3,60 @@
 import math
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from minidl.interfaces import Array, Stepper
+from minidl.interfaces import Array, Step, Stepper
+from minidl.optim.functions.differences import EPS, largest
 from minidl.optim.functions.problems import OutOfEvaluations, PlainProblem
 from minidl.optim.functions.results import History, Iterate, Result, Status
+from minidl.training import begin_run
 
-EPS = float(np.finfo(float).eps)
-PATIENCE = 60  # points tried with no change in f and no smaller gradient: three whole Wolfe searches
+SUSPICIOUS = 6  # points tried in vain, after which we ask whether x is as good as it can get
+PATIENCE = 60  # points tried in vain, after which we give up: three whole Wolfe searches
 MAX_RECORDED = 1000  # variables; past this, a copy of x for every iteration would dwarf the method's memory
 
 
-MESSAGES = {
-    Status.CONVERGED: "x is stationary to within the tolerance",
-    Status.MAX_ITER: "reached max_iter before converging",
-    Status.MAX_EVALS: "reached max_evals before converging",
-    Status.STALLED: "no step lowers the function, yet x is not stationary: jac is wrong or gtol is too tight",
-    Status.NOT_FINITE: "the function or its derivative is not finite (NaN or infinite)",
-    Status.STOPPED: "stopped by the callback",
-}
+class Verdict(NamedTuple):
+    status: Status
+    message: str
 
 
-def start_vector(x0: Any) -> Array:
-    x = np.array(x0, dtype=float, ndmin=1)
-    if x.ndim != 1 or x.size == 0:
-        raise ValueError(f"x0 must be a vector, not shape {x.shape}")
-    if not np.isfinite(x).all():
-        raise ValueError("x0 must be finite")
-    return x
+class StoppingTest(Protocol):
+    def __call__(self, here: Iterate, stuck: bool) -> Verdict | None:
+        """Whether to stop here. `stuck` says that f has stopped falling, so a costly check is worthwhile."""
+
+    def why_not(self) -> str:
+        """Why the last point that was checked is no minimum."""
+
+
+@dataclass
+class Progress:
+    """Notices when an optimizer is getting nowhere."""
+
+    f: float = math.inf
+    least_gradient: float = math.inf
+    idle: int = 0
+    """Points tried since f last changed or the gradient last shrank."""
+    alarms: int = 0
+
+    def stuck(self, here: Iterate) -> bool:
+        """True at the 1st, 2nd, 4th, 8th... step that leaves f as it was, and when patience runs out."""
+        step, level = here.step, abs(here.fun - self.f) <= 10 * EPS * abs(here.fun)
+        self.f = here.fun
+        if step is None or not level:
+            self.idle, self.least_gradient = 0, here.grad_norm
+            return False
+        # A step that is refused without a single trial will be refused again.
+        trials = step.trials or (1 if step.accepted else PATIENCE // 3)
+        self.idle = self.idle + trials if here.grad_norm >= self.least_gradient else 0
+        self.least_gradient = min(self.least_gradient, here.grad_norm)
+        if step.trials and not step.accepted and self.idle < SUSPICIOUS:
+            return False  # a few rejected steps are normal
+        self.alarms += 1
+        return self.alarms.bit_count() == 1 or self.idle >= PATIENCE
 
 
 @np.errstate(all="ignore")  # trials may leave the function's domain; that is refused or becomes the status
@@ -41,55 +64,66 @@ def run(
     problem: PlainProblem,
     x: Array,
     optimizer: Stepper,
-    converged: Callable[[Array, bool], bool],
+    test: StoppingTest,
     max_iter: int,
     callback: Callable[[Iterate], Any] | None,
+    earlier: History | None = None,
 ) -> Result:
-    """Step from x until `converged(x, stuck)` or a limit. The result is the last point with a finite f."""
-    if hasattr(optimizer, "prepare"):
-        optimizer.prepare(max_iter, 1)
-    history = History()
-    output = problem.output(x)
-    best = x.copy(), output, np.full((*output.shape, x.size), np.nan)
-    step, last_f, least_gradient, idle = None, math.inf, math.inf, 0
-    status = None
+    """Step from x until the test or a limit says stop. The result is the last point with a finite f.
+
+    earlier: the history of a run that ended at x, for this one to continue.
+    """
+    begin_run(optimizer, problem.identity, max_iter, 1)
+    x, history, progress = x.copy(), History(earlier or ()), Progress()
+    step: Step | None = None
+    last = history[-1] if history else None
+    best = problem.keep(x), x.copy()
+    verdict = None
     try:
-        while status is None:
-            problem.keep(x)
+        while verdict is None:
+            known = problem.keep(x)
             f, g = problem.value_and_grad(x)
-            here = Iterate(x.copy(), f, g, float(abs(g).max()), problem.nfev, step)
+            here = Iterate(x.copy(), f, g, largest(g), problem.nfev, step)
             if not math.isfinite(f + here.grad_norm) or (step and not step.valid):
-                status = Status.NOT_FINITE
+                verdict = Verdict(Status.NOT_FINITE, not_finite(f, history))
                 break
-            best = here.x, problem.output(x), problem.derivative(x)
-            history.append(here if x.size <= MAX_RECORDED else without_vectors(here))
+            best = known, here.x
+            if step or not last:
+                history.append(here if x.size <= MAX_RECORDED else without_vectors(here))
 
-            stuck = abs(f - last_f) <= 10 * EPS * abs(f)
-            idle = idle + max(step.trials, 1) if step and stuck and here.grad_norm >= least_gradient else 0
-            last_f, least_gradient = f, min(least_gradient, here.grad_norm) if stuck else here.grad_norm
-
-            stop = bool(step and callback and callback(here))
-            if converged(x, stuck):
-                status = Status.CONVERGED
-            elif stop:
-                status = Status.STOPPED
-            elif idle >= PATIENCE:
-                status = Status.STALLED
+            stop = step and callback and callback(here)
+            verdict = test(here, progress.stuck(here))
+            if problem.keep(x) is not known:  # the test has refined the finite differences
+                best, problem, progress = (problem.keep(x), here.x), problem.renewed(), Progress(f)
+            if verdict is not None:
+                break
+            if stop:
+                verdict = Verdict(Status.STOPPED, "stopped by the callback")
+            elif progress.idle >= PATIENCE:
+                verdict = Verdict(Status.STALLED, test.why_not())
             elif len(history) > max_iter:
-                status = Status.MAX_ITER
+                verdict = Verdict(Status.MAX_ITER, "reached max_iter before converging")
             else:
                 step = optimizer.step(problem, x)
     except OutOfEvaluations:
-        status = Status.MAX_EVALS
-    nit = max(len(history) - 1, 0)
+        verdict = Verdict(Status.MAX_EVALS, "reached max_evals before converging")
+
+    known, x = best
+    jac = np.full((*known.output.shape, x.size), np.nan) if known.derivative is None else known.derivative
     hess_inv = optimizer.inverse_hessian() if hasattr(optimizer, "inverse_hessian") else None
-    counts = nit, problem.nfev, problem.njev, problem.nhev
-    return Result(*best, status, MESSAGES[status], *counts, history, hess_inv)
+    counts = max(len(history) - 1, 0), problem.nfev, problem.njev, problem.nhev
+    return Result(x.copy(), known.output, jac, *verdict, *counts, history, hess_inv)
+
+
+def not_finite(f: float, history: History) -> str:
+    what = "a derivative" if math.isfinite(f) else "the function"
+    where = f"one step after f = {history[-1].fun:.3g}" if history else "at x0"
+    return f"{what} is not finite (NaN or infinite) {where}"
 
 
 def without_vectors(iterate: Iterate) -> Iterate:
     step: Any = copy(iterate.step)
-    for name, empty in {"direction": None, "rejected": []}.items():
+    for name, empty in (("direction", None), ("rejected", ())):
         if hasattr(step, name):
             setattr(step, name, empty)
     return replace(iterate, x=None, grad=None, step=step)

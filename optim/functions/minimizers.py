@@ -1,17 +1,31 @@
 """`minimize` and `least_squares`: any optimizer on a plain function, in float64."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from minidl.interfaces import Array, Stepper
-from minidl.optim.functions.driver import EPS, run, start_vector
+from minidl.interfaces import Stepper
+from minidl.optim.functions.arrays import start_vector
+from minidl.optim.functions.attempts import best_fit
+from minidl.optim.functions.bounds import BoundedResiduals, box
+from minidl.optim.functions.driver import run
+from minidl.optim.functions.fit_check import FitTest
 from minidl.optim.functions.methods import optimizer_for
+from minidl.optim.functions.minimum_check import MinimumTest
 from minidl.optim.functions.problems import Function, Residuals
-from minidl.optim.functions.results import Iterate, LeastSquaresResult, Result
-from minidl.optim.registry import make
+from minidl.optim.functions.rank import Spectrum
+from minidl.optim.functions.rescaled import Rescaled
+from minidl.optim.functions.results import Iterate, LeastSquaresResult, Result, Status
+from minidl.optim.functions.stopping import GradientTest
+from minidl.optim.gauss_newton.levenberg_marquardt import LevenbergMarquardt
+from minidl.optim.line_search.bfgs import BFGS
+from minidl.optim.line_search.conjugate_gradient import ConjugateGradient
+from minidl.optim.line_search.lbfgs import LBFGS
 from minidl.optim.settings import within
+
+MAX_RESCALINGS = 10
 
 
 def minimize(
@@ -25,28 +39,34 @@ def minimize(
     hessp: Callable[..., Any] | None = None,
     max_iter: int = 10_000,
     max_evals: int | None = None,
-    gtol: float = 1e-6,
+    gtol: float | None = None,
     callback: Callable[[Iterate], Any] | None = None,
 ) -> Result:
-    """Minimize fun(x) from x0, until no |gᵢ| exceeds `gtol`.
+    """Find a local minimum of fun(x, *args), starting from x0.
 
-    jac: the gradient; True if `fun` returns (f, g); None for central differences.
-    method: a name or an optimizer.
-    args: more arguments for `fun`, `jac`, `hess` and `hessp`.
-    hess, hessp: the Hessian, or its product `hessp(x, v)`, for the methods that use one.
+    jac: the gradient; True if `fun` returns (f, g); None for finite differences.
+    method: a name, ours or SciPy's, or an optimizer.
+    hess, hessp: the Hessian, or its product `hessp(x, v)`; None for finite differences.
     max_evals: the most calls of `fun`.
+    gtol: stop when no |gᵢ| exceeds this. By default, a test that does not depend on units confirms a minimum.
     callback: is given each new `Iterate`, and returns True to stop.
     """
+    x, optimizer = start_vector(x0), optimizer_for(method)
     problem = Function(fun, jac, args=args, hess=hess, hessp=hessp, max_evals=max_evals)
-    within("gtol", gtol, 0)
-
-    def converged(x: Array, stuck: bool) -> bool:
-        return bool(abs(problem.derivative(x)).max() <= gtol)
-
-    optimizer = optimizer_for(method)
-    result = run(problem, start_vector(x0), optimizer, converged, max_iter, callback)
-    result.fun = float(result.fun)
-    return result
+    test = MinimumTest(problem, x) if gtol is None else GradientTest(problem, within("gtol", gtol, 0))
+    result = run(problem, x, optimizer, test, max_iter, callback)
+    if isinstance(method, str) and isinstance(optimizer, LBFGS | BFGS | ConjugateGradient):
+        for _ in range(MAX_RESCALINGS):
+            if not (result.status is Status.STALLED and isinstance(test, MinimumTest) and test.survey):
+                break
+            rescaled = Rescaled(optimizer_for(method), problem, result.x, test.survey, test.path.sizes())
+            before, result = (
+                result,
+                run(problem, result.x, rescaled, test, max_iter, callback, result.history),
+            )
+            if not result.fun < before.fun:
+                break
+    return replace(result, fun=float(result.fun))
 
 
 def least_squares(
@@ -56,41 +76,38 @@ def least_squares(
     method: str | Stepper = "lm",
     *,
     args: Any = (),
+    bounds: Any = None,
     hess: Callable[..., Any] | None = None,
     hessp: Callable[..., Any] | None = None,
     max_iter: int = 20_000,
     max_evals: int | None = None,
-    gtol: float = 1e-10,
+    gtol: float = 1e-7,
     callback: Callable[[Iterate], Any] | None = None,
 ) -> LeastSquaresResult:
-    """Minimize ½‖residuals(x)‖² from x0, until `stationary`. The arguments are as in `minimize`."""
-    x = start_vector(x0)
-    # A model's parameters are often tiny, and the start tells their size.
-    typical = np.where(x == 0, 1.0, np.clip(abs(x), 1e-4, 1.0))
-    problem = Residuals(
-        residuals, jac, args=args, hess=hess, hessp=hessp, max_evals=max_evals, typical=typical
-    )
-    within("gtol", gtol, 0)
+    """Minimize ½‖residuals(x, *args)‖², starting from x0. The other arguments are as in `minimize`.
 
-    def converged(x: Array, stuck: bool) -> bool:
-        return stationary(x, problem.output(x), problem.derivative(x), gtol, stuck)
-
-    if isinstance(method, str) and method.lower() == "lm":
-        method = make("lm", rule="gain-ratio", scaling="diagonal")
-    return LeastSquaresResult(**vars(run(problem, x, optimizer_for(method), converged, max_iter, callback)))
-
-
-def stationary(x: Array, r: Array, J: Array, gtol: float, stuck: bool) -> bool:
-    """Whether r is orthogonal to each column of J, to a cosine of `gtol`. No choice of units affects this.
-
-    Moving xⱼ alone could lower ‖r‖² by (cosine · ‖r‖)². Once f has stopped falling, it is enough that
-    this is lost in the rounding of ‖r‖², as it always is when a fit is exact.
+    jac: the Jacobian of the residuals.
+    bounds: (lower, upper), each one number or one per variable.
+    gtol: the largest cosine of the angle between r and any change that the variables can make in r.
     """
-    size, columns = np.linalg.norm(r), np.linalg.norm(J, axis=0)
-    if size == 0:
-        return True
-    allowed = gtol * size
-    if stuck:
-        rounding = 10 * EPS * (size + np.linalg.norm(abs(J) @ abs(x)))  # in r
-        allowed = max(allowed, np.sqrt(size * rounding))
-    return bool(np.all(abs(J.T @ r) <= allowed * columns) and np.isfinite(allowed * columns).all())
+    x, optimizer = start_vector(x0), optimizer_for(method)
+    within("gtol", gtol, 0)
+    settings: dict[str, Any] = {"args": args, "hess": hess, "hessp": hessp, "max_evals": max_evals}
+    if bounds is None:
+        problem = Residuals(residuals, jac, **settings)
+    elif isinstance(optimizer, LevenbergMarquardt):
+        problem = BoundedResiduals(*box(bounds, x), residuals, jac, **settings)
+    else:
+        raise ValueError('only Levenberg-Marquardt keeps to bounds: use method="lm"')
+
+    if isinstance(method, str) and isinstance(optimizer, LevenbergMarquardt):
+        result = best_fit(problem, x, gtol, max_iter, callback)
+    else:
+        result = run(problem, x, optimizer, FitTest(problem, x, gtol), max_iter, callback)
+    if not np.isfinite(result.jac).all():
+        return LeastSquaresResult(**vars(result))
+    spectrum = Spectrum(result.jac, problem.errors(x.size))
+    names = [f"x[{i}]" for i in np.flatnonzero(spectrum.undetermined())]
+    if names and result.status in (Status.CONVERGED, Status.STALLED):
+        result.message += f"; the data do not determine {', '.join(names[:10])}{', ...' * (len(names) > 10)}"
+    return LeastSquaresResult(**vars(result), spectrum=spectrum)

@@ -1,55 +1,49 @@
 """Plain Python functions as problems that any optimizer can step on.
 
-Calls are counted and held to a budget. The current iterate and the latest trial point are remembered,
-so the driver and the optimizer can both ask about them for the price of one call.
+Calls are counted and held to a budget. The current iterate and the latest trial point are remembered, so the
+driver and the optimizer can both ask about them for the price of one call.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from minidl.backends import get_backend
-from minidl.interfaces import Array, Curvature, Shape
+from minidl.interfaces import Array, Curvature
 from minidl.memory import require_memory
+from minidl.optim.functions.arrays import Layout, numbers, shaped
+from minidl.optim.functions.differences import FIRST_STEP, Accuracy, Differences, best_stencil, largest
 from minidl.optim.functions.jacobian import JacobianCurvature
-from minidl.optim.settings import count
+from minidl.optim.functions.rank import Spectrum
+from minidl.validation import require_whole
 
-# Central differences err by h² from truncation and by ε/h from rounding. This h balances the two.
-RELATIVE_STEP = float(np.finfo(float).eps) ** (1 / 3)
+DOMAIN_ERRORS = ("math domain error", "expected a positive input", "expected a nonnegative input")
+"""How the `math` module complains where NumPy would return NaN."""
 
 
 class OutOfEvaluations(Exception):
     """The next call would exceed the budget."""
 
 
-def central_differences(fun: Callable[[Array], Array], x: Array, typical: Array = 1.0) -> Array:
-    """∂fun/∂x, with x's axis last. Steps are relative to |x|, or to `typical` where that is larger."""
-    columns = []
-    for i, h in enumerate(RELATIVE_STEP * np.maximum(abs(x), typical)):
-        above, below = x.copy(), x.copy()
-        above[i] += h
-        below[i] -= h
-        columns.append((fun(above) - fun(below)) / (above[i] - below[i]))
-    return np.stack(columns, axis=-1)
-
-
 @dataclass(slots=True)
 class Evaluation:
-    """What is known at one point so far."""
+    """What is known so far at the point whose bytes are `key`."""
 
     key: bytes
     output: Array
     derivative: Array = None
     hessian: Array = None
+    curvature: JacobianCurvature | None = None
 
 
 @dataclass
 class HessianOperator:
-    """The Hessian at one point. `H @ v` needs no matrix unless the user gave `hess`."""
+    """The Hessian at one point. `H @ v` needs no matrix, unless the user gave `hess`."""
 
     product: Callable[[Array], Array]
     dense: Callable[[], Array]
@@ -58,7 +52,7 @@ class HessianOperator:
         return self.product(v)
 
 
-class PlainProblem:
+class PlainProblem(ABC):
     """A user's function and its derivatives. Each of them is called with x, and then `args`.
 
     jac: a function, True if `fun` returns its derivative too, or None for finite differences.
@@ -74,7 +68,6 @@ class PlainProblem:
         hess: Callable[..., Any] | None = None,
         hessp: Callable[..., Any] | None = None,
         max_evals: int | None = None,
-        typical: Array = 1.0,
     ) -> None:
         if not (jac is None or isinstance(jac, bool) or callable(jac)):
             hint = ": pass extra arguments as args=" if isinstance(jac, tuple) else f", not {jac!r}"
@@ -82,22 +75,27 @@ class PlainProblem:
         for name, given in {"hess": hess, "hessp": hessp}.items():
             if not (given is None or callable(given)):
                 raise TypeError(f"{name} must be a function, or None for finite differences, not {given!r}")
-        self.fun, self.jac, self.hess, self.hessp, self.typical = fun, jac, hess, hessp, typical
+        require_whole(1, max_evals=max_evals)
+        self.fun, self.jac, self.hess, self.hessp = fun, jac, hess, hessp
         self.args = args if isinstance(args, tuple) else (args,)
-        self.max_evals = math.inf if max_evals is None else count("max_evals", max_evals)
+        self.max_evals = max_evals or math.inf
         self.backend = get_backend("numpy")
+        self.identity = object()  # tells an optimizer that this is a new problem, without keeping it alive
         self.nfev = self.njev = self.nhev = 0
         self._iterate = self._latest = Evaluation(b"", None)
+        self.forget_steps()
 
-    def checked(self, output: Array) -> Array:
-        """fun's output in its proper shape."""
-        raise NotImplementedError
+    @abstractmethod
+    def value(self, w: Array) -> float: ...
 
-    def value(self, w: Array) -> float:
-        raise NotImplementedError
+    @abstractmethod
+    def value_and_grad(self, w: Array) -> tuple[float, Array]: ...
 
-    def value_and_grad(self, w: Array) -> tuple[float, Array]:
-        raise NotImplementedError
+    @abstractmethod
+    def _checked_output(self, returned: Any) -> Array: ...
+
+    @abstractmethod
+    def _checked_derivative(self, returned: Any, n: int) -> Array: ...
 
     def gauss_newton(self, w: Array, *, one_row: bool = False) -> Curvature:
         raise TypeError("Gauss-Newton and Levenberg-Marquardt need residuals: use least_squares")
@@ -111,31 +109,53 @@ class PlainProblem:
 
     def derivative(self, x: Array) -> Array:
         """jac(x), of shape (*fun's shape, len(x))."""
-        known = self._at(x)
-        if known.derivative is None:
-            if callable(self.jac):
-                shape = (*known.output.shape, x.size)
-                known.derivative = shaped("jac", self.jac(x.copy(), *self.args), shape)
-            else:
-                known.derivative = central_differences(lambda x: self._call(x)[0], x, self.typical)
-            self.njev += 1
-        return known.derivative
+        return self._with_derivative(x).derivative
 
     def keep(self, x: Array) -> Evaluation:
         """Remember what is known at x, however many other points are tried."""
         self._iterate = self._at(x)
         return self._iterate
 
+    def forget_steps(self) -> None:
+        """Start the finite differences afresh, for a path that begins somewhere else."""
+        self.differences = None if self.jac else Differences(lambda x: self._call(x)[0])
+        if not self.jac:
+            self._iterate, self._latest = (Evaluation(e.key, e.output) for e in (self._iterate, self._latest))
+
+    def refine(self, x: Array, accuracy: Accuracy) -> bool:
+        """Raise the accuracy of the finite differences, from x on. False if there is nothing to raise."""
+        if self.differences is None or self.differences.accuracy >= accuracy:
+            return False
+        self.differences.refine(accuracy)
+        known = self.keep(x)
+        self._iterate = self._latest = Evaluation(known.key, known.output)
+        return True
+
+    def renewed(self) -> Self:
+        """This problem as a new object. An optimizer that remembers a gradient will ask for it again."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__
+        return twin
+
+    @np.errstate(all="ignore")
     def hvp(self, w: Array, v: Array) -> Array:
         if self.hessp is not None:
             self.nhev += 1
             return shaped("hessp", self.hessp(w.copy(), v.copy(), *self.args), w.shape)
         if self.hess is not None:
             return self.hessian(w) @ v
+        if not v.any():
+            return np.zeros_like(v)
+        self.refine(w, Accuracy.CENTRAL)
         self.keep(w)
-        length = np.linalg.norm(v) / max(np.linalg.norm(w), 1) or 1.0
-        along = central_differences(lambda t: self.value_and_grad(w + t / length * v)[1], np.zeros(1))
-        return length * along[:, 0]
+        g = self.value_and_grad(w)[1]
+        if self.differences is None:
+            sizes, good = np.maximum(abs(w), largest(w[v != 0]) / 1e3 or 1.0), 1e-6
+        else:  # differences of differences are noisy, so they need a longer step and cannot be as good
+            sizes, good = self.differences.steps() * (10 / FIRST_STEP), 1e-3
+        size = 1 / largest(v / sizes)  # the t at which some variable has moved by its own size
+        along = best_stencil(lambda t: self.value_and_grad(w + t * v)[1], 0, g, FIRST_STEP * size, size, good)
+        return along.slope
 
     def hessian(self, w: Array) -> Array:
         known = self.keep(w)
@@ -161,58 +181,108 @@ class PlainProblem:
             self._latest = Evaluation(key, *self._call(x))
         return self._latest
 
+    def _with_derivative(self, x: Array) -> Evaluation:
+        known = self._at(x)
+        if known.derivative is None:
+            if not np.isfinite(known.output).all():
+                known.derivative = np.full((*known.output.shape, x.size), np.nan)
+                return known
+            if self.differences is not None:
+                known.derivative = self.differences(x, known.output)
+            elif callable(self.jac):
+                known.derivative = self._checked_derivative(self.jac(x.copy(), *self.args), x.size)
+            self.njev += 1
+        return known
+
     def _call(self, x: Array) -> tuple[Array, Array]:
+        """fun(x), and its derivative if `fun` returns that too."""
         if self.nfev >= self.max_evals:
             raise OutOfEvaluations
         self.nfev += 1
-        returned = self.fun(x.copy(), *self.args)
-        output, derivative = returned if self.jac is True else (returned, None)
-        if output is None:
-            raise TypeError("the function returned None, not a number")
-        output = self.checked(np.array(output, dtype=float))
+        try:
+            returned = self.fun(x.copy(), *self.args)
+        except (OverflowError, ValueError) as error:
+            outside = isinstance(error, OverflowError) or str(error).startswith(DOMAIN_ERRORS)
+            if not outside or self._latest.output is None:
+                raise
+            return self._outside_domain()
         if self.jac is not True:
-            return output, None
+            return self._checked_output(returned), None
+        if not (isinstance(returned, tuple | list) and len(returned) == 2):
+            raise TypeError("with jac=True the function must return a pair: its value and its derivative")
         self.njev += 1
-        return output, shaped("jac", derivative, (*output.shape, x.size))
+        return self._checked_output(returned[0]), self._checked_derivative(returned[1], x.size)
 
-
-def shaped(name: str, derivative: Any, shape: Shape) -> Array:
-    """A copy of what the user's function `name` returned. Only axes of length 1 may be missing or extra."""
-    array = np.array(derivative, dtype=float)
-    if array.shape != shape and array.squeeze().shape != tuple(n for n in shape if n != 1):
-        raise ValueError(f"{name} must return shape {shape}, not {array.shape}")
-    return array.reshape(shape)
+    def _outside_domain(self) -> tuple[Array, Array]:
+        return np.full_like(self._latest.output, np.nan), None
 
 
 class Function(PlainProblem):
     """f(x), where `fun` returns one number."""
 
-    def checked(self, output: Array) -> Array:
-        if output.size != 1:
-            raise ValueError(f"fun must return one number, not shape {output.shape}: see least_squares")
-        return output.reshape(())
-
     def value(self, w: Array) -> float:
         return float(self.output(w))
 
     def value_and_grad(self, w: Array) -> tuple[float, Array]:
-        return self.value(w), self.derivative(w).copy()
+        known = self._with_derivative(w)
+        return float(known.output), known.derivative.copy()
+
+    def _checked_output(self, returned: Any) -> Array:
+        if isinstance(returned, float):
+            return np.float64(returned)
+        if isinstance(returned, tuple) and len(returned) == 2 and np.ndim(returned[1]):
+            raise ValueError("fun must return one number: pass jac=True if it returns its gradient too")
+        f = numbers("the result of fun", returned)
+        if f.size != 1:
+            raise ValueError(f"fun must return one number, not shape {f.shape}: see least_squares")
+        return f.ravel()[0]
+
+    def _checked_derivative(self, returned: Any, n: int) -> Array:
+        return shaped("jac", returned, (n,))
 
 
 class Residuals(PlainProblem):
-    """f(x) = ½‖r‖², where `fun` returns the vector r."""
+    """f(x) = ½‖r‖², where `fun` returns the residuals r."""
 
-    def checked(self, output: Array) -> Array:
-        if output.ndim > 1 or output.size == 0:
-            raise ValueError(f"the residuals must be a vector, not shape {output.shape}")
-        return output.reshape(-1)
+    _layout: Layout
 
     def value(self, w: Array) -> float:
         r = self.output(w)
         return float(r @ r) / 2
 
     def value_and_grad(self, w: Array) -> tuple[float, Array]:
-        return self.value(w), self.derivative(w).T @ self.output(w)
+        known = self._with_derivative(w)
+        r, J = known.output, known.derivative
+        return float(r @ r) / 2, J.T @ r
 
-    def gauss_newton(self, w: Array, *, one_row: bool = False) -> Curvature:
-        return JacobianCurvature(self.derivative(w), self.output(w))
+    def gauss_newton(self, w: Array, *, one_row: bool = False) -> JacobianCurvature:
+        self.keep(w)
+        known = self._with_derivative(w)
+        if known.curvature is None:
+            known.curvature = self._curvature(known.derivative, known.output, w.copy(), self.errors(w.size))
+        return known.curvature
+
+    def errors(self, n: int) -> Array:
+        """The relative error of each column of J."""
+        return self.differences.errors() if self.differences and self.differences.stencils else np.zeros(n)
+
+    def spectrum(self, x: Array) -> Spectrum | None:
+        """J's singular values at a point off the path, or None where J is not finite."""
+        on_path = self.differences, self._iterate
+        self.forget_steps()
+        try:
+            G = self.gauss_newton(x)
+            return Spectrum(G.J, G.errors) if np.isfinite(G.gradient).all() else None
+        finally:
+            self.differences, self._iterate = on_path
+
+    def _curvature(self, J: Array, r: Array, x: Array, errors: Array) -> JacobianCurvature:
+        return JacobianCurvature(J, r, x, errors, self.output)
+
+    def _checked_output(self, returned: Any) -> Array:
+        if self.nfev == 1:
+            self._layout = Layout(returned)
+        return self._layout.vector(returned)
+
+    def _checked_derivative(self, returned: Any, n: int) -> Array:
+        return self._layout.matrix(returned, n)

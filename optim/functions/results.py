@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from minidl.interfaces import Array, Step
+from minidl.optim.functions.rank import Spectrum
 
 MAX_ROWS = 60  # a longer history prints its first and last rows only
 MAX_PRINTED = 4  # variables; with more, the iteration table has no columns for x
@@ -125,6 +127,21 @@ class Result:
 class LeastSquaresResult(Result):
     """As in SciPy, `fun` is the vector r and `jac` is its Jacobian J."""
 
+    spectrum: Spectrum | None = None
+    """The singular values of J, or None if J is not finite."""
+
+    @cached_property
+    def covariance(self) -> Array:
+        """The covariance of x, as in SciPy's `curve_fit`. It is infinite for a parameter left open."""
+        if self.spectrum is None:
+            return np.full((self.x.size, self.x.size), np.inf)
+        return self.spectrum.covariance(self.fun)
+
+    @property
+    def stderr(self) -> Array:
+        """The standard error of each parameter."""
+        return np.sqrt(np.diag(self.covariance))
+
     @property
     def cost(self) -> float:
         """½‖r‖²."""
@@ -141,4 +158,8 @@ class LeastSquaresResult(Result):
         return float(abs(self.grad).max())
 
     def _solution(self) -> str:
-        return f"x = {np.array2string(self.x, threshold=20, prefix='x = ')}\ncost = {self.cost:.10g}"
+        cost = f"cost = {self.cost:.10g}, from {self.fun.size} residuals"
+        if self.x.size > MAX_ROWS:
+            return f"x = {np.array2string(self.x, threshold=20, prefix='x = ')}\n{cost}"
+        rows = [[f"x[{i}]", f"{x:.10g}", f"{e:.3g}"] for i, (x, e) in enumerate(zip(self.x, self.stderr))]
+        return aligned([["", "value", "stderr"], *rows]) + "\n" + cost

@@ -12,7 +12,7 @@ import numpy as np
 
 from minidl import Dense, Sequential, Tanh, optim
 from minidl.interfaces import Array, Stepper
-from minidl.optim.functions.driver import start_vector
+from minidl.optim.functions.arrays import start_vector
 from minidl.optim.functions.problems import Function, Residuals
 from minidl.tasks.runs import plugins
 

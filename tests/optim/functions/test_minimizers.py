@@ -4,6 +4,7 @@ import pytest
 from minidl import optim
 from minidl.bench.suites import mgh
 from minidl.bench.suites.mgh_problems import PROBLEMS
+from minidl.optim.functions.differences import Accuracy
 from minidl.optim.functions.problems import Residuals
 from tests.optim.functions import nist
 from tests.optim.problems import START, path, rosenbrock, rosenbrock_gradient, valley, valley_jacobian
@@ -22,11 +23,13 @@ def test_finite_differences_give_the_same_path(name):
         return np.column_stack([np.exp(-x[1] * t), -x[0] * t * np.exp(-x[1] * t), t])
 
     x0, steps = [0.5, 0.5, 0.5], 4 if name in ("lm", "gauss-newton") else 8
-    exact, differenced = (
-        path(optim.make(name), Residuals(residuals, j), x0, steps) for j in (jacobian, None)
-    )
+    forward, central = Residuals(residuals), Residuals(residuals)
+    central.refine(np.array(x0), Accuracy.CENTRAL)
+    exact = path(optim.make(name), Residuals(residuals, jacobian), x0, steps)
     assert abs(exact[-1] - x0).max() > 1e-3
-    np.testing.assert_allclose(differenced, exact, rtol=0, atol=1e-7)
+    np.testing.assert_allclose(path(optim.make(name), forward, x0, steps), exact, rtol=0, atol=2e-3)
+    tolerance = 1e-5 if name in mgh.NEED_HESSIAN else 1e-7  # their Hessian is a difference of differences
+    np.testing.assert_allclose(path(optim.make(name), central, x0, steps), exact, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("method", SEARCHERS)

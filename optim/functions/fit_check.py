@@ -1,0 +1,100 @@
+"""The stopping test of `least_squares`. The Gauss-Newton step costs no calls, so we look at it every time.
+
+That step removes the part of r that lies in the range of J. `gtol` bounds that part, relative to ‖r‖. We
+need a survey of f only where J has lost rank, or the optimizer is stuck.
+"""
+
+from itertools import zip_longest
+
+import numpy as np
+
+from minidl.interfaces import Array
+from minidl.optim.functions.differences import Accuracy
+from minidl.optim.functions.driver import Verdict
+from minidl.optim.functions.jacobian import JacobianCurvature
+from minidl.optim.functions.problems import Residuals
+from minidl.optim.functions.results import Iterate, Status
+from minidl.optim.functions.stopping import AT_MINIMUM, Path, stalled
+from minidl.optim.functions.survey import Shape, Survey
+
+FLAT = "the residuals do not change near x: try another start"
+
+
+class FitTest:
+    tolerance = 1e-12
+
+    def __init__(self, problem: Residuals, x: Array, gtol: float) -> None:
+        self.problem, self.path, self.gtol = problem, Path(x), gtol
+        self.x0 = self.lowest = x  # the start, and the lowest point that the last survey saw
+        self.exact = self.full_rank = False  # at the last point that was examined
+        self.objection = stalled(problem)
+
+    def __call__(self, here: Iterate, stuck: bool) -> Verdict | None:
+        problem, x = self.problem, here.x
+        self.path.visit(x)
+        G = problem.gauss_newton(x)
+        size = np.linalg.norm(G.r)
+        self.exact = bool(size <= G.rounding) or self.path.exact_zero(problem.value, x, 1e-10) is not None
+        if self.exact:
+            return AT_MINIMUM
+        settled = self.settled(G)
+        for accuracy in (Accuracy.CENTRAL, Accuracy.BEST):
+            if (settled or stuck) and problem.refine(x, accuracy):
+                G = problem.gauss_newton(x)
+                settled, stuck = self.settled(G), False
+            if settled or stuck:
+                self.full_rank = G.spectrum.rank == G.free.sum()
+                self.exact = bool(size <= 10 * G.rounding)
+            if settled and (self.full_rank or self.exact):
+                return AT_MINIMUM
+        if not (settled or stuck):
+            return None
+        if self.confirmed(G):
+            return AT_MINIMUM
+        return Verdict(Status.STALLED, self.objection) if settled else None
+
+    def settled(self, G: JacobianCurvature) -> bool:
+        """Whether the Gauss-Newton step is too small to matter."""
+        allowed = self.gtol * np.linalg.norm(G.r) + G.rounding
+        # One column at a time is enough to say no, and saves the singular values.
+        norms = np.sqrt(G.diagonal())
+        generous = allowed + 10 * self.tolerance * (norms @ self.path.sizes())
+        if not np.all(abs(G.gradient) * G.free <= generous * norms):
+            return False
+        spectrum, kept = G.spectrum, G.spectrum.nonzero
+        removable = spectrum.U[:, kept].T @ G.r
+        if np.linalg.norm(removable) <= allowed:
+            return True
+        p = -spectrum.Vt[kept].T @ (removable / spectrum.sigma[kept]) / spectrum.norms
+        return self.path.negligible(p, G.x, norms * G.free, self.tolerance)
+
+    def confirmed(self, G: JacobianCurvature) -> bool:
+        """Whether a survey finds a minimum. If not, `objection` says why."""
+        spectrum = G.spectrum
+        dead = G.free & ~spectrum.alive
+        directions = np.vstack([spectrum.Vt / spectrum.norms, np.diag(dead)[dead]])
+        survey = Survey(self.problem.value, G.x, directions, self.path.sizes())
+        self.lowest = survey.lowest()
+        objection = survey.objection()
+        if objection and Shape.SLOPE not in survey.shapes and len(directions):
+            self.objection = objection
+            return False
+        self.objection = stalled(self.problem) if spectrum.rank else FLAT
+        if objection or not (survey.fall <= self.gtol**2 * G.value or survey.at_bottom()):
+            return False
+        # Along a direction that J is blind to, f may still have a clear minimum, or be constant.
+        silent = [axis for axis, kept in zip_longest(survey.axes, spectrum.nonzero) if not kept]
+        clear = (axis.constant or (axis.bowl and axis.stencil.step < 1e-2) for axis in silent)
+        if all(clear) or spectrum.rank + np.sum(~G.free) >= self.usual_rank(G.x):
+            return True
+        self.objection = "the fit has drifted to where some parameters lose their effect: try another start"
+        return False
+
+    def usual_rank(self, x: Array) -> int:
+        """The rank of J at the start and near it. With a redundant parameter, it is low everywhere."""
+        shrunk = np.where(self.x0 == 0, x, self.x0) * np.random.default_rng(0).uniform(0.1, 0.6, (2, x.size))
+        spectra = [self.problem.spectrum(point) for point in (self.x0, *shrunk)]
+        return max((int(np.sum(s.sigma > 100 * s.noise)) for s in spectra if s), default=0)
+
+    def why_not(self) -> str:
+        return self.objection
