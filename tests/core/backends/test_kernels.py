@@ -106,6 +106,12 @@ def test_sharing_memory_and_sharing_tiles_change_no_bit(make, seed, guards, monk
     guards.clear()
 
 
+def test_a_large_group_is_summed_accurately_in_float32():
+    x = (7.3 + 0.1 * np.random.default_rng(0).normal(size=(1, 8, 201, 201))).astype("float32")
+    model = dl.Sequential([dl.GroupNorm(1, 8)])
+    assert_close(model(x), model.to(PLAIN, "float64")(x).astype("float32"))
+
+
 def test_dense_layers_in_a_residual_keep_their_factors():
     model = dl.Sequential([dl.Residual([dl.LayerNorm(5), dl.Dense(5, 7), dl.SiLU(), dl.Dense(7, 5)])])
     z, caches = model.network.forward(model.params, np.ones((3, 5), np.float32))

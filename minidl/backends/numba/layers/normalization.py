@@ -19,6 +19,9 @@ from minidl.backends.numba.program import Buffer, Call, offsets, pairs
 from minidl.layers import GroupNorm, LayerNorm, ReLU
 from minidl.layers.normalization import EPSILON
 
+BLOCK = 32
+"""Runs of members that are added up plainly."""
+
 
 @dataclass
 class Group:
@@ -37,8 +40,9 @@ class Group:
     beta: Memory
     relu: bool
 
-    def by_runs(self) -> Iterator[list[tuple[Int, Int]]]:
-        for offset, channel in self.runs:
+    def by_runs(self, start: Any = 0, stop: Any = None) -> Iterator[list[tuple[Int, Int]]]:
+        for row in self.code.range(start, stop or self.runs.rows):
+            offset, channel = self.runs[row * 2], self.runs[row * 2 + 1]
             n, c = self.start + offset, self.channel + channel
             yield [(n + place * self.code.lanes, c + step) for place, step in enumerate(self.steps)]
 
@@ -50,13 +54,23 @@ class Group:
             out[c * self.code.lanes] += value
 
     def means(self, count: int, terms: Callable[[Int, Int], list[Any]]) -> list[Any]:
-        """The means of `count` terms. Each place in a run has its own sums, so additions can overlap."""
-        totals = [[self.code.variable(0) for _ in range(count)] for _ in self.steps]
-        for place, member in enumerate(self):
-            for total, term in zip(totals[place], terms(*member)):
-                total.value += term
+        """The means of `count` terms.
+
+        A plain sum of a large group would lose digits. So it is taken in blocks, and the rounding error of
+        adding each block is carried to the next (Kahan's summation).
+        """
+        code = self.code
+        totals, errors = ([code.variable(0) for _ in range(count)] for _ in range(2))
+        for start in code.range(0, self.runs.rows, BLOCK):
+            parts = [code.variable(-error.value) for error in errors]
+            for run in self.by_runs(start, (start + BLOCK).at_most(self.runs.rows)):
+                for part, values in zip(parts, zip(*(terms(n, c) for n, c in run))):
+                    part.value += reduce(np.add, values)
+            for total, error, part in zip(totals, errors, parts):
+                before, total.value = total.value, total.value + part.value
+                error.value = (total.value - before) - part.value
         fraction = 1 / (self.runs.rows * len(self.steps)).real()
-        return [reduce(np.add, [total.value for total in column]) * fraction for column in zip(*totals)]
+        return [total.value * fraction for total in totals]
 
     def load_statistics(self) -> None:
         self.mean: Any = self.statistics[0]
