@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -160,6 +161,26 @@ def read_only(a):
 )
 def test_any_arguments(arrange):
     assert_same("m += g\nw -= a * m", arrange=arrange)
+
+
+class Rule:
+    rate = 1.0
+
+    def __call__(self, w, g):
+        w -= self.rate * g
+
+
+def test_callables_that_hold_state():
+    rule = Rule()
+
+    def closure(w, g):
+        w -= rule.rate * g
+
+    for update in (rule, rule.__call__, closure, partial(closure)):
+        w, g = np.zeros(SIZE), np.ones(SIZE)
+        for rule.rate in (1.0, 2.0):
+            FAST.apply(update, w, g)
+        assert (w == -3).all()
 
 
 def test_numpy_can_be_asked_to_raise():
