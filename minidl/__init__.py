@@ -11,6 +11,7 @@ from minidl.checks import (
     check_loss,
     check_model,
 )
+from minidl.equations.objective import Equations
 from minidl.layers import (
     AvgPool2d,
     ChannelsFirst,
@@ -48,6 +49,7 @@ __all__ = [
     "CrossEntropy",
     "Dense",
     "Embedding",
+    "Equations",
     "Flatten",
     "GroupNorm",
     "Hinge",

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from minidl.backends import Backend, get_backend
+from minidl.equations.derivatives import input_derivatives, require_rules
 from minidl.interfaces import Array, Shape
 from minidl.io import archive
 from minidl.io.saving import describe_layer, rebuild_layers
@@ -92,6 +93,15 @@ class Sequential:
         J = self.network.jacobian(self._params, caches, unit_vectors).dense()
         return J.reshape(K, N, -1).transpose(1, 0, 2)
 
+    def derivatives(self, x: Any) -> tuple[Array, Array, Array]:
+        """The outputs u and their derivatives in the d inputs: (N, K), (N, K, d) and (N, K, d, d)."""
+        x, layers = self.points(x), with_weights(self.layers, self.unflatten(self._params))
+        stack = (1 + x.shape[1]) ** 2
+        chunks = self.chunks(x, self.backend.chunk_activations // (stack * self.layout(x).activations))
+        parts = zip(*(input_derivatives(self.backend, layers, x[rows]) for rows in chunks))
+        u, du, d2u = (self.backend.xp.concatenate(part).astype(self.output_dtype) for part in parts)
+        return u, du, d2u
+
     def _forward(self, x: Any) -> tuple[Array, list[Any]]:
         x = self.inputs(x)
         if len(x) == 0:
@@ -112,6 +122,14 @@ class Sequential:
         require_finite(self.backend, x, "x")
         self.layers[0].check_input(given)
         return x
+
+    def points(self, x: Any) -> Array:
+        """`inputs`, after a check that the model can be differentiated in them."""
+        require_rules(with_weights(self.layers, self.unflatten(self._params)))
+        x = as_array(x, "x")
+        if x.ndim != 2 or len(x) == 0:
+            raise ValueError(f"x must have shape (points, inputs), with at least one point, not {x.shape}")
+        return self.inputs(x)
 
     def vector(self, v: Any, name: str) -> Array:
         """v on this backend and in this dtype, if it has one entry for each parameter."""

@@ -4,15 +4,15 @@ import math
 import time
 
 from minidl.interfaces import Scalar, Step
-from minidl.objective import Objective
 from minidl.status import Best, History, compared, evenly_spaced, moved, near_minimum, trouble
+from minidl.trainable import Trainable
 
 DEVICE_LOG_INTERVAL = 100
 """Steps between two readings of the losses on a GPU, where each reading is a wait."""
 SHARPNESS_SAMPLES = 1000
 
 
-def sharpness_of(objective: Objective) -> float:
+def sharpness_of(objective: Trainable) -> float:
     """The largest eigenvalue of the Hessian at the model's weights, always on the same samples."""
     samples = objective.batch(evenly_spaced(objective, SHARPNESS_SAMPLES))
     return float(samples.eigenvalues(objective.model.params)[0])
@@ -21,9 +21,9 @@ def sharpness_of(objective: Objective) -> float:
 class Monitor:
     def __init__(
         self,
-        objective: Objective,
+        objective: Trainable,
         history: History,
-        validation: Objective | None,
+        validation: Trainable | None,
         tol: float | None,
         patience: int | None,
         sharpness: bool,
@@ -83,7 +83,7 @@ class Monitor:
         if moved(self.backend, self.w_at_last_move, self.w):
             self.w_at_last_move, self.history.last_move = self.w.copy(), self.history.step
 
-    def validate(self, validation: Objective) -> None:
+    def validate(self, validation: Trainable) -> None:
         history, (loss, accuracy) = self.history, validation.evaluate(self.w)
         history.validation_loss.append(loss)
         history.validation_accuracy.append(accuracy)

@@ -9,19 +9,15 @@ from typing import Any
 
 from minidl.curvature.gauss_newton import GaussNewtonMatrix
 from minidl.curvature.hessian import HessianMatrix
-from minidl.curvature.lanczos import largest_eigenvalues
 from minidl.interfaces import Array, Scalar
 from minidl.memory import MEMORY, require_memory
 from minidl.samples import Counts, Samples
-from minidl.validation import require_whole
+from minidl.trainable import Trainable
 
 __all__ = ["Counts", "Objective"]
 
 
-class Objective(Samples):
-    def unflatten(self, v: Array) -> dict[str, Array]:
-        return self.model.unflatten(v)
-
+class Objective(Samples, Trainable):
     def value(self, w: Array) -> Scalar:
         self.counts.values += 1
         w, network = self.model.vector(w, "w"), self.model.network
@@ -53,6 +49,11 @@ class Objective(Samples):
             right += 0 if labels is None else (z.argmax(axis=-1) == labels[rows]).sum()
         return float(total) / len(self.x), None if labels is None else int(right) / labels.size
 
+    def loss_and_baseline(self, rows: Array) -> tuple[float, float]:
+        z, y, total = self.model(self.x[rows]), self.y[rows], self.criterion.total
+        loss, baseline = self.backend.floats(total(z, y), total(0 * z + z.mean(axis=0), y))
+        return loss / len(z), baseline / len(z)
+
     def per_sample_grads(self, w: Array) -> Array:
         """Each sample's own gradient, penalty included, so that their mean is ∇f: (N, P)."""
         w, network = self.model.vector(w, "w"), self.model.network
@@ -70,20 +71,3 @@ class Objective(Samples):
     def hessian_operator(self, w: Array, **options: Any) -> HessianMatrix:
         """∇²f at w, for many products `H @ v`. `HessianMatrix` explains the options."""
         return HessianMatrix(self, w, **options)
-
-    def hvp(self, w: Array, v: Array) -> Array:
-        """The product ∇²f(w) v."""
-        return self.hessian_operator(w, reuse=False) @ v
-
-    def hessian(self, w: Array) -> Array:
-        """∇²f as a matrix: (P, P)."""
-        return self.hessian_operator(w).dense()
-
-    def eigenvalues(self, w: Array, k: int = 1) -> Array:
-        """The k largest eigenvalues of ∇²f, in falling order, as a NumPy array."""
-        H, P = self.hessian_operator(w), self.model.params.size
-        require_whole(1, k=k)
-        if k > P:
-            raise ValueError(f"k must be at most the number of parameters, {P}, not {k}")
-        with self.backend.training():
-            return largest_eigenvalues(self.backend, H.__matmul__, H.w, k)

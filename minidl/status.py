@@ -15,7 +15,7 @@ import numpy as np
 
 from minidl.backends import Backend
 from minidl.interfaces import Array, Step
-from minidl.objective import Objective
+from minidl.trainable import Trainable
 
 BLOW_UP = 10
 """A loss has blown up if it ends this many times higher than it began, or was ever the square of this."""
@@ -65,21 +65,18 @@ class History:
     """The last step at which the weights were seen to have moved."""
 
 
-def evenly_spaced(objective: Objective, most: int) -> Array:
+def evenly_spaced(objective: Trainable, most: int) -> Array:
     """The numbers of some samples from all over the data, which are often sorted by class."""
     N = len(objective)
     return objective.backend.asarray(np.linspace(0, N - 1, min(most, N)).astype(np.int64))
 
 
-def sample_losses(objective: Objective, most: int) -> tuple[float, float]:
+def sample_losses(objective: Trainable, most: int) -> tuple[float, float]:
     """The model's loss, and that of a model which ignores x and always gives the same mean output."""
-    rows, total = evenly_spaced(objective, most), objective.criterion.total
-    z, y = objective.model(objective.x[rows]), objective.y[rows]
-    loss, baseline = objective.backend.floats(total(z, y), total(0 * z + z.mean(axis=0), y))
-    return loss / len(z), baseline / len(z)
+    return objective.loss_and_baseline(evenly_spaced(objective, most))
 
 
-def compared(objective: Objective, history: History) -> tuple[float, float]:
+def compared(objective: Trainable, history: History) -> tuple[float, float]:
     """`sample_losses` as the start and the end of a run are compared: for about the cost of one step."""
     return sample_losses(objective, min(max(32, len(objective) // history.steps_per_epoch), SAMPLES))
 
@@ -90,7 +87,7 @@ def moved(backend: Backend, w_before: Array, w: Array, fraction: float = ROUNDIN
     return not distance <= fraction * length < math.inf
 
 
-def near_minimum(objective: Objective, w: Array, fraction: float) -> bool:
+def near_minimum(objective: Trainable, w: Array, fraction: float) -> bool:
     """Whether, going down the gradient, f starts to rise again within about this fraction of ‖w‖."""
     backend, (f, g) = objective.backend, objective.value_and_grad(w)
     f, largest, length = backend.floats(f, abs(g).max(), backend.xp.linalg.norm(w))
@@ -102,7 +99,7 @@ def near_minimum(objective: Objective, w: Array, fraction: float) -> bool:
     return bool(g_beyond @ d >= 0)
 
 
-def trouble(objective: Objective, w: Array, history: History) -> tuple[str, str] | None:
+def trouble(objective: Trainable, w: Array, history: History) -> tuple[str, str] | None:
     """The status and the reason, if the run has diverged or stalled."""
     first = history.loss[0] if history.first_loss is None else history.first_loss
     last, baseline = compared(objective, history)

@@ -16,6 +16,7 @@ from minidl.modifiers import Modifiers
 from minidl.monitor import Monitor
 from minidl.objective import Objective
 from minidl.status import History
+from minidl.trainable import Trainable
 from minidl.validation import require_whole
 
 ONE_MODEL = "this {} has state from another model or function: make a new optimizer for each"
@@ -74,14 +75,14 @@ def fit(
 
 
 def descend(
-    objective: Objective,
+    objective: Trainable,
     optimizer: Stepper,
     *,
     epochs: int = 1,
     steps: int | None = None,
     batch_size: int | None = 64,
     seed: int = 0,
-    validation: Objective | None = None,
+    validation: Trainable | None = None,
     callback: Callback | None = None,
     tol: float | None = None,
     weight_decay: float = 0.0,
@@ -133,7 +134,7 @@ def begin_run(optimizer: Stepper, model: object, total_steps: int, steps_per_epo
         optimizer.prepare(total_steps, steps_per_epoch)
 
 
-def batches(objective: Objective, size: int, seed: int, start: int) -> Iterator[Objective]:
+def batches(objective: Trainable, size: int, seed: int, start: int) -> Iterator[Trainable]:
     """The batch for each step. Each epoch's order depends on the seed and the epoch alone."""
     per_epoch = math.ceil(len(objective) / size)
     for step in count(start):

@@ -19,7 +19,7 @@ import scipy.linalg
 
 UFUNCS = """abs absolute add arctan cos divide equal exp expm1 floor greater isfinite isinf isnan less log
     log1p logaddexp logical_and logical_not logical_or matmul maximum minimum multiply negative power sign
-    sin sqrt square subtract tanh"""
+    sin sqrt square subtract tanh arccos arcsin cosh log10 sinh tan"""
 FUNCTIONS = """all allclose any arange argmax argmin argsort ascontiguousarray broadcast_to clip concatenate
     copy copyto cumsum diag diagonal dot einsum empty empty_like expand_dims eye fill_diagonal
     flip full full_like hstack linspace max mean min moveaxis nan_to_num nonzero ones ones_like outer pad
@@ -28,7 +28,7 @@ FUNCTIONS = """all allclose any arange argmax argmin argsort ascontiguousarray b
 LINALG = "eigh eigvalsh norm qr solve svd"
 METHODS = """all any argmax argmin astype clip copy cumsum diagonal dot fill flatten max mean min nonzero prod
     ravel reshape squeeze std sum swapaxes take trace transpose var"""
-ATTRIBUTES = "T dtype flags itemsize nbytes ndim shape size strides"
+ATTRIBUTES = "T dtype flags imag itemsize nbytes ndim real shape size strides"
 FROM_NUMPY = "bool_ dtype finfo float32 float64 inf int32 int64 nan newaxis pi"
 KEYWORDS = "atol axes axis copy ddof dtype equal_nan full_matrices k keepdims ord order out rtol"
 WAITING = {"nonzero", "unique"}  # The size of their result depends on the values.

@@ -21,6 +21,7 @@ from minidl.checks.hessians import product_errors
 from minidl.checks.one_layer import OneLayer, join
 from minidl.checks.report import CheckReport
 from minidl.curvature.jacobian import Jacobian
+from minidl.equations.objective import Equations
 from minidl.interfaces import Array
 from minidl.layers import Layer
 from minidl.layers.composite import nested
@@ -89,16 +90,25 @@ def layer_identities(one: OneLayer, rng: np.random.Generator, tolerance: float) 
         yield Identity("hvp", None, DEFAULT)
 
 
-def model_identities(objective: Objective, rng: np.random.Generator, tolerance: float) -> Iterator[Identity]:
-    objective = objective.batch(slice(FEW_SAMPLES))
-    model, backend, x = objective.model, objective.backend, objective.x
-    u, v = (backend.asarray(rng.standard_normal(a.shape)) for a in (model(x), model.params))
+def model_identities(
+    objective: Objective | Equations, rng: np.random.Generator, tolerance: float
+) -> Iterator[Identity]:
+    model, backend = objective.model, objective.backend
     has_jvp = _all_have(model.layers, "jvp")
-    if has_jvp:
-        yield _adjoint(backend, u * model.jvp(x, v), model.vjp(x, u) * v)
+    if isinstance(objective, Equations):
+        objective = objective.batch(np.unique(objective.owner, return_index=True)[1])  # a point of each part
+        J, rows = (G := objective.gauss_newton(model.params)).J, G.rows
+        u, v = (backend.asarray(rng.standard_normal(size)) for size in (rows, model.params.size))
+        yield _adjoint(backend, u * J.times(v), J.transpose_times(u) * v)
     else:
-        yield Identity("jvp", None, DEFAULT)
-    alone = [objective.batch(slice(n, n + 1)).value_and_grad(model.params)[1] for n in range(len(x))]
+        objective = objective.batch(slice(FEW_SAMPLES))
+        x = objective.x
+        u, v = (backend.asarray(rng.standard_normal(a.shape)) for a in (model(x), model.params))
+        if has_jvp:
+            yield _adjoint(backend, u * model.jvp(x, v), model.vjp(x, u) * v)
+        else:
+            yield Identity("jvp", None, DEFAULT)
+    alone = [objective.batch(slice(n, n + 1)).value_and_grad(model.params)[1] for n in range(len(objective))]
     yield _per_sample(backend, objective.per_sample_grads(model.params), alone)
 
     def gradient(w: Arrays) -> Arrays:
@@ -107,7 +117,9 @@ def model_identities(objective: Objective, rng: np.random.Generator, tolerance: 
     def product(w: Arrays, v: Arrays) -> Arrays:
         return model.unflatten(objective.hvp(join(backend, w, model.shapes), join(backend, v, model.shapes)))
 
-    if has_jvp and _all_have(model.layers, "hvp") and _has(objective.loss, "hvp"):
+    if isinstance(objective, Equations) or (
+        has_jvp and _all_have(model.layers, "hvp") and _has(objective.loss, "hvp")
+    ):
         errors = product_errors(backend, gradient, product, model.unflatten(model.params), rng, tolerance)
         yield _second_derivative("hvp", errors, tolerance)
     else:

@@ -17,6 +17,7 @@ from minidl.checks.identities import layer_identities, loss_identities, model_id
 from minidl.checks.one_layer import OneLayer, join
 from minidl.checks.report import CheckReport
 from minidl.checks.verify import TOLERANCE, verify
+from minidl.equations.objective import Equations
 from minidl.interfaces import Array, Shape
 from minidl.layers import Embedding, Layer
 from minidl.losses import Loss
@@ -100,10 +101,10 @@ def check_loss(
 
 
 def check_model(
-    model: Sequential,
-    loss: Loss,
-    x: Any,
-    y: Any,
+    model: Sequential | Equations,
+    loss: Loss | None = None,
+    x: Any = None,
+    y: Any = None,
     *,
     l2: float = 0.0,
     seed: int = 0,
@@ -112,9 +113,17 @@ def check_model(
     """Check the derivatives that training would use, in a float64 copy of the model on its own backend.
 
     The check takes hundreds of forward passes, so give it only a few samples.
+    `Equations` hold their own model and points, so they come alone: `check_model(problem)`.
     """
-    model = model.to(dtype="float64")
-    objective, device, weights = Objective(model, loss, x, y, l2), model.backend, model.state_dict()
+    objective: Objective | Equations
+    if isinstance(model, Equations) and loss is x is y is None and not l2:
+        objective, title = model, "its equations"
+    elif isinstance(model, Sequential) and not (loss is None or x is None or y is None):
+        objective, title = Objective(model.to(dtype="float64"), loss, x, y, l2), _title(loss)
+    else:
+        raise TypeError("check_model takes a model, a loss, x and y, or else Equations alone")
+    model = objective.model
+    device, weights = model.backend, model.state_dict()
 
     def forward(arrays: Arrays) -> tuple[Array, Array]:
         w = join(device, arrays, model.shapes)
@@ -124,7 +133,7 @@ def check_model(
         return model.unflatten(objective.value_and_grad(w)[1])
 
     function = Function(forward, backward, device, form="gradient")
-    with reporting(f"model of {model.params.size:,} parameters with {_title(loss)}") as report:
+    with reporting(f"model of {model.params.size:,} parameters with {title}") as report:
         verify(report, function, weights, seed, tolerance, dout=np.ones(()))
         if report.ok:
             record(report, model_identities(objective, np.random.default_rng(seed), tolerance), tolerance)
