@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
@@ -76,20 +77,23 @@ def forward(layers: Any, weights: dict[str, Any], x: Any, layout: str) -> Any:
     return x
 
 
-def prepare(case: Case, layout: str) -> Workload:
-    model, x, y = case.build()
-    w = {name: jnp.array(array) for name, array in model.state_dict().items()}
-    names, lr = list(w), RULES["sgd"][1]["lr"]
-
+@functools.cache
+def compiled_step(layers: tuple[dl.Layer, ...], layout: str) -> Any:
     def loss(w: Any, x: Any, y: Any) -> Any:
         x = x.transpose(0, 2, 3, 1) if layout == "NHWC" else x
-        log_p = jax.nn.log_softmax(forward(model.layers, w, x, layout))
+        log_p = jax.nn.log_softmax(forward(layers, w, x, layout))
         return -jnp.take_along_axis(log_p, y[..., None], axis=-1).mean()
 
     def sgd(w: Any, x: Any, y: Any) -> Any:
-        return jax.tree.map(lambda w, g: w - lr * g, w, jax.grad(loss)(w, x, y))
+        return jax.tree.map(lambda w, g: w - RULES["sgd"][1]["lr"] * g, w, jax.grad(loss)(w, x, y))
 
-    compiled = jax.jit(sgd, donate_argnums=0)
+    return jax.jit(sgd, donate_argnums=0)
+
+
+def prepare(case: Case, layout: str) -> Workload:
+    model, x, y = case.build()
+    w = {name: jax.device_put(array.copy()) for name, array in model.state_dict().items()}
+    names, compiled = list(w), compiled_step(model.layers, layout)
 
     def step() -> None:
         nonlocal w
