@@ -19,7 +19,7 @@ from minidl.memory import MEMORY, require_memory
 from minidl.samples import Samples
 
 
-class Pass(NamedTuple):
+class FirstOrder(NamedTuple):
     """The left column, for one chunk of samples."""
 
     z: Array
@@ -36,14 +36,14 @@ class HessianMatrix:
         samples = int(memory) // (2 * self.model.layout(objective.x).activations * self.w.itemsize)
         self.chunks = self.model.chunks(objective.x, max(1, samples // 4))
         self.samples_kept = samples // 2 if reuse else 0
-        self.passes: dict[int, Pass] = {}
+        self.passes: dict[int, FirstOrder] = {}
 
-    def first_order(self, rows: slice) -> Pass:
+    def first_order(self, rows: slice) -> FirstOrder:
         if rows.start in self.passes:
             return self.passes[rows.start]
         z, caches = self.chain.forward(self.w, self.objective.x[rows])
         dz = self.objective.criterion.gradients(z, self.objective.y[rows]) / self.N
-        part = Pass(z, self.chain.hvp_setup(self.w, caches, dz, first=True)[1])
+        part = FirstOrder(z, self.chain.hvp_setup(self.w, caches, dz, first=True)[1])
         if rows.stop <= self.samples_kept:
             self.passes[rows.start] = part
         return part

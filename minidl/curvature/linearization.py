@@ -10,7 +10,7 @@ from minidl.interfaces import Array, Scalar
 from minidl.samples import Samples
 
 
-class Pass(NamedTuple):
+class ChunkPass(NamedTuple):
     """The forward pass over one chunk of samples."""
 
     samples: slice
@@ -32,17 +32,17 @@ class Linearization:
         self.samples, self.w, self.one_row, self.budget, self.solver = samples, w, one_row, budget, solver
         self.network, self.xp = samples.model.network, samples.backend.xp
         self.chunks = samples.model.chunks(samples.x, budget.chunk(solver))
-        self.kept: dict[int, Pass] = {}
+        self.kept: dict[int, ChunkPass] = {}
         self.seen: dict[int, Summary] = {}
 
-    def forward(self, i: int) -> Pass:
+    def forward(self, i: int) -> ChunkPass:
         """The pass over chunk i. It is kept if there is room, and otherwise computed again each time."""
         if i in self.kept:
             return self.kept[i]
         chunk, criterion = self.chunks[i], self.samples.criterion
         (z, caches), y = self.network.forward(self.w, self.samples.x[chunk]), self.samples.y[chunk]
         S, r = criterion.residuals(z, y, self.one_row)
-        part = Pass(chunk, caches, S, r)
+        part = ChunkPass(chunk, caches, S, r)
         if i not in self.seen:
             self.seen[i] = Summary(
                 criterion.total(z, y), (r * r).sum(), r if self.solver == "sample" else None
@@ -51,7 +51,7 @@ class Linearization:
             self.kept[i] = part
         return part
 
-    def passes(self) -> Iterator[Pass]:
+    def passes(self) -> Iterator[ChunkPass]:
         return map(self.forward, range(len(self.chunks)))
 
     def summaries(self) -> list[Summary]:
@@ -60,15 +60,15 @@ class Linearization:
                 self.forward(i)
         return [self.seen[i] for i in range(len(self.chunks))]
 
-    def times(self, part: Pass, v: Array) -> Array:
+    def times(self, part: ChunkPass, v: Array) -> Array:
         """Jv for one chunk: (samples, R)."""
         return part.S.times(self.network.jvp(self.w, part.caches, v)).astype(self.w.dtype, copy=False)
 
-    def transpose_times(self, part: Pass, u: Array) -> Array:
+    def transpose_times(self, part: ChunkPass, u: Array) -> Array:
         """Jᵀu for one chunk."""
         return self.network.vjp(self.w, part.caches, part.S.transpose_times(u))
 
-    def second_derivative(self, part: Pass, p: Array) -> Array:
+    def second_derivative(self, part: ChunkPass, p: Array) -> Array:
         """r_pp for one chunk, with S held fixed: (samples, R).
 
         It is the central difference of Jp over a tenth of the step. A second difference of r would lose all

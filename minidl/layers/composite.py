@@ -12,7 +12,7 @@ from minidl.layers.guard import guarded
 from minidl.layers.tokens import Embedding
 
 
-class Call(NamedTuple):
+class PartCall(NamedTuple):
     """One part's forward pass."""
 
     prefix: str
@@ -33,29 +33,33 @@ class Composite(Layer):
     def init(self, rng: np.random.Generator) -> Weights:
         return {prefix + k: a for prefix, layer in self.parts().items() for k, a in layer.init(rng).items()}
 
-    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, list[Call]]:
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, list[PartCall]]:
         calls = []
         for prefix, part in self.parts().items():
             layer, weights = guarded(part), own(prefix, w)
             y, cache = layer.forward(xp, weights, x)
-            calls.append(Call(prefix, layer, weights, x, cache))
+            calls.append(PartCall(prefix, layer, weights, x, cache))
             x = y
         return x, calls
 
-    def backward(self, xp: ArrayModule, w: Weights, calls: list[Call], dy: Array) -> tuple[Array, Weights]:
+    def backward(
+        self, xp: ArrayModule, w: Weights, calls: list[PartCall], dy: Array
+    ) -> tuple[Array, Weights]:
         dw: Weights = {}
         for prefix, layer, weights, _, cache in reversed(calls):
             dy, grads = layer.backward(xp, weights, cache, dy)
             dw |= {prefix + name: grad for name, grad in grads.items()}
         return dy, dw
 
-    def jvp(self, xp: ArrayModule, w: Weights, x: Array, calls: list[Call], dw: Weights, dx: Array) -> Array:
+    def jvp(
+        self, xp: ArrayModule, w: Weights, x: Array, calls: list[PartCall], dw: Weights, dx: Array
+    ) -> Array:
         for prefix, layer, weights, x, cache in calls:
             dx = layer.jvp(xp, weights, x, cache, own(prefix, dw), dx)
         return dx
 
     def hvp(
-        self, xp: ArrayModule, w: Weights, x: Array, calls: list[Call], dy: Array, vw: Weights, vx: Array
+        self, xp: ArrayModule, w: Weights, x: Array, calls: list[PartCall], dy: Array, vw: Weights, vx: Array
     ) -> tuple[Array, Weights]:
         """The passes of `curvature.hessian`, starting from Rdy = 0."""
         Rxs, Rdy = [vx], xp.zeros_like(dy)
@@ -70,7 +74,7 @@ class Composite(Layer):
         return Rdy, hw
 
     def per_sample_grads(
-        self, xp: ArrayModule, w: Weights, x: Array, calls: list[Call], dy: Array
+        self, xp: ArrayModule, w: Weights, x: Array, calls: list[PartCall], dy: Array
     ) -> Weights:
         dw: Weights = {}
         for prefix, layer, weights, x, cache in reversed(calls):
@@ -108,15 +112,19 @@ class Residual(Composite):
         if tuple(inner) != shape:
             raise ValueError(f"its layers must keep the shape {shape}, but they give {inner}")
 
-    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, list[Call]]:
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, list[PartCall]]:
         f, calls = super().forward(xp, w, x)
         return x + f, calls
 
-    def backward(self, xp: ArrayModule, w: Weights, calls: list[Call], dy: Array) -> tuple[Array, Weights]:
+    def backward(
+        self, xp: ArrayModule, w: Weights, calls: list[PartCall], dy: Array
+    ) -> tuple[Array, Weights]:
         dx, dw = super().backward(xp, w, calls, dy)
         return dy + dx, dw
 
-    def jvp(self, xp: ArrayModule, w: Weights, x: Array, calls: list[Call], dw: Weights, dx: Array) -> Array:
+    def jvp(
+        self, xp: ArrayModule, w: Weights, x: Array, calls: list[PartCall], dw: Weights, dx: Array
+    ) -> Array:
         return dx + super().jvp(xp, w, x, calls, dw, dx)
 
     # The term x has no weights and no second derivative, so these are those of f.
