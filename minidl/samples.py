@@ -1,14 +1,19 @@
 """The checked ingredients of an objective. `Objective` and the curvature matrices compute with them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
+
+import numpy as np
 
 from minidl.criterion import Criterion
 from minidl.interfaces import Array, Scalar
 from minidl.losses import Loss
 from minidl.model import Sequential
 from minidl.validation import as_array, real_array, require_finite
+
+Augment = Callable[[Array, np.random.Generator], Array]
 
 
 @dataclass(slots=True)
@@ -54,6 +59,14 @@ class Samples:
             batch.x, batch.y = self.x[rows], self.y[rows]
         else:
             batch.x, batch.y = self.backend.take(self.x, rows), self.backend.take(self.y, rows)
+        return batch
+
+    def augmented(self, augment: Augment, rng: np.random.Generator) -> Self:
+        """The same objective with `augment(x, rng)` for its inputs. That x is a copy, free to be changed."""
+        batch, x = self.batch(slice(None)), augment(self.x.copy(), rng)
+        if getattr(x, "shape", None) != self.x.shape:
+            raise ValueError(f"augment must return an array of the shape that it was given, {self.x.shape}")
+        batch.x = self.model.inputs(x)
         return batch
 
     def penalty(self, w: Array) -> Scalar:

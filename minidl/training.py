@@ -15,6 +15,7 @@ from minidl.model import Sequential
 from minidl.modifiers import Modifiers
 from minidl.monitor import Monitor
 from minidl.objective import Objective
+from minidl.samples import Augment
 from minidl.status import History
 from minidl.trainable import Trainable
 from minidl.validation import require_whole
@@ -44,6 +45,7 @@ def fit(
     warmup: int = 0,
     patience: int | None = None,
     sharpness: bool = False,
+    augment: Augment | None = None,
 ) -> History:
     """Train `model` in place for `epochs`, or for `steps` if those are given.
 
@@ -52,6 +54,7 @@ def fit(
     epoch moves the weights by at most `tol` times their length, and a minimum is that near. With
     `patience`, it stops once that many epochs in a row have not lowered the validation loss, and the model
     ends with its best weights. `sharpness` records the Hessian's largest eigenvalue after each epoch.
+    `augment(x, rng)` returns the inputs to train on in place of a mini-batch's own.
     `minidl.modifiers` explains `weight_decay`, `clip` and `warmup`.
     """
     objective = Objective(model, loss, x, y, l2)
@@ -71,6 +74,7 @@ def fit(
         warmup=warmup,
         patience=patience,
         sharpness=sharpness,
+        augment=augment,
     )
 
 
@@ -90,6 +94,7 @@ def descend(
     warmup: int = 0,
     patience: int | None = None,
     sharpness: bool = False,
+    augment: Augment | None = None,
     history: History | None = None,
 ) -> History:
     """`fit`, for an objective that is already made. Given a `history`, it goes on from there."""
@@ -99,6 +104,8 @@ def descend(
     if patience and validation is None:
         raise ValueError("patience needs validation data, to tell which weights are best")
     backend, w, batch_size = objective.backend, objective.model.params, batch_size or len(objective)
+    if augment and not (isinstance(objective, Objective) and batch_size < len(objective)):
+        raise ValueError("augment needs mini-batches of data: on the full batch, f must not change")
     history, modifiers = history or History(), Modifiers(weight_decay, clip, warmup)
 
     with backend.training(), np.errstate(all="ignore"):  # an overflow shows as the status "diverged"
@@ -108,6 +115,8 @@ def descend(
             begin_run(optimizer, objective.model, history.total_steps, history.steps_per_epoch)
         monitor = Monitor(objective, history, validation, tol, patience, sharpness)
         stream = batches(objective, batch_size, seed, history.step)
+        if augment:
+            stream = augmented(stream, augment, seed, history.step)
 
         while history.status == "running" and history.step < history.total_steps:
             monitor.start_clock()
@@ -147,3 +156,9 @@ def batches(objective: Trainable, size: int, seed: int, start: int) -> Iterator[
                 np.random.default_rng([seed, epoch]).permutation(len(objective))
             )
         yield objective.batch(order[i * size : (i + 1) * size])
+
+
+def augmented(stream: Iterator[Any], augment: Augment, seed: int, start: int) -> Iterator[Objective]:
+    """The batches with changed inputs. The random numbers depend on the seed and the step alone."""
+    for step, batch in enumerate(stream, start):
+        yield batch.augmented(augment, np.random.default_rng([seed, step, 1]))

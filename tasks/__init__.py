@@ -7,14 +7,15 @@ if TYPE_CHECKING:
     from minidl.tasks.experiments.api import compare, tune
     from minidl.tasks.experiments.comparison import Comparison
     from minidl.tasks.experiments.tuning import Tuning
+    from minidl.tasks.text import sample
     from minidl.tasks.tracing.api import Trace, trace
 
-__all__ = ["Comparison", "Trace", "Tuning", "compare", "trace", "tune"]
+__all__ = ["Comparison", "Trace", "Tuning", "compare", "sample", "trace", "tune"]
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `minidl --help` is instant."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    package = "tracing" if name in ("Trace", "trace") else "experiments"
-    return getattr(import_module(f"{__name__}.{package}.api"), name)
+    module = {"Trace": "tracing.api", "trace": "tracing.api", "sample": "text"}.get(name, "experiments.api")
+    return getattr(import_module(f"{__name__}.{module}"), name)

@@ -24,6 +24,7 @@ from minidl.curvature.linearization import total
 from minidl.interfaces import Array, Scalar
 from minidl.mpi.communication import partition, start, world
 from minidl.objective import Objective
+from minidl.samples import Augment
 
 
 class SharedObjective(Objective):
@@ -55,6 +56,13 @@ class SharedObjective(Objective):
     def batch(self, rows: Array | slice) -> SharedObjective:
         batch = copy.copy(self)
         batch._take(self.rows[rows if isinstance(rows, slice) else self.backend.asarray(rows)])
+        return batch
+
+    def augmented(self, augment: Augment, rng: np.random.Generator) -> SharedObjective:
+        """Each rank changes all the samples, so that the result does not depend on the number of ranks."""
+        batch = copy.copy(self)
+        batch.whole = self.whole.batch(self.rows).augmented(augment, rng)
+        batch._take(self.backend.xp.arange(len(self)), in_order=True)
         return batch
 
     def sum(self, own: Array) -> Array:

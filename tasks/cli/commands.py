@@ -14,6 +14,7 @@ from minidl.tasks.cli import options as o
 from minidl.tasks.cli.gradcheck import gradcheck
 from minidl.tasks.cli.play import play
 from minidl.tasks.cli.reproduce import reproduce
+from minidl.tasks.cli.sample import sample
 from minidl.tasks.cli.trace import trace
 from minidl.tasks.runs import ranks
 from minidl.tasks.runs.results import RunResult, Settings
@@ -169,7 +170,7 @@ def _exit_unless_any_ok(results: list[RunResult]) -> None:
         raise typer.Exit(1)
 
 
-for command in (reproduce, trace, gradcheck, play):
+for command in (reproduce, trace, gradcheck, play, sample):
     app.command()(command)
 
 

@@ -9,7 +9,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-TASKS = "digits, mnist, fashion-mnist, cifar10, sinc, cartpole, flappy, a Gymnasium id, or your own .npz file"
+TASKS = (
+    "digits, mnist, fashion-mnist, cifar10, cifar10-resnet, shakespeare, sinc, cartpole, flappy, "
+    "a Gymnasium id, or your own .npz file"
+)
 OPTIMIZERS = (
     "sgd, momentum, nesterov, gd, adagrad, adadelta, rmsprop, adam, adamw, steepest, cg, cg-fr, cg-pr, "
     "cg-hs, cg-dy, bfgs, lbfgs, dfp, sr1, newton, newton-cg, dogleg, trust-ncg, trust-exact, gauss-newton, "

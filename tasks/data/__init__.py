@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 from minidl.tasks.data import builtin
 from minidl.tasks.data.arrays import Arrays, from_arrays, from_npz
+from minidl.tasks.data.augmentation import flip_and_shift
 from minidl.tasks.data.dataset import Dataset
 
 __all__ = ["NAMES", "Dataset", "from_arrays", "load"]
 
-NAMES = ("digits", "mnist", "fashion-mnist", "cifar10", "sinc")
+NAMES = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar10-resnet", "shakespeare", "sinc")
 
 
 def load(task: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None = None) -> Dataset:
@@ -28,6 +30,10 @@ def load(task: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None =
             return builtin.mnist(task, data_dir)
         case "cifar10":
             return builtin.cifar10(data_dir)
+        case "cifar10-resnet":
+            return replace(builtin.cifar10(data_dir), name=task, augment=flip_and_shift)
+        case "shakespeare":
+            return builtin.shakespeare(data_dir)
     if is_file(task):
         return from_npz(task, Arrays.standardized)
     raise ValueError(f"unknown data set {str(task)!r}; choose from {', '.join(NAMES)}, or give an .npz file")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib.util
 from pathlib import Path
 
@@ -10,6 +11,9 @@ import numpy as np
 from minidl.tasks.data import formats
 from minidl.tasks.data.dataset import Dataset, Part, split
 from minidl.tasks.data.sources import SOURCES, Folder
+
+CONTEXT = 64
+"""The number of characters in one sample of text."""
 
 _DIGITS = tuple("0123456789")
 _CLOTHES = ("top", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
@@ -56,6 +60,25 @@ def cifar10(data_dir: Folder) -> Dataset:
         batches = formats.read_cifar_archive(archive)
     images, labels = map(np.concatenate, zip(*batches[:-1]))
     return _labelled("cifar10", (images, labels), batches[-1], _THINGS)
+
+
+def shakespeare(data_dir: Folder) -> Dataset:
+    """Pieces of text, labelled with the character that follows each place. The last tenth is for testing.
+
+    The pieces share no character, so no split of them can put the same text on both sides.
+    """
+    source = SOURCES["shakespeare"]
+    file = source.find(data_dir, "input.txt") or source.download(data_dir, "input.txt")
+    with file.open("rb") as opened:  # Plain text has no structure to check, and the file's name is common.
+        if hashlib.file_digest(opened, "sha256").hexdigest() != source.sha256["input.txt"]:
+            raise ValueError(f"{file} is not Tiny Shakespeare (wrong checksum); move it away to download it")
+    codes, ids = np.unique(np.fromfile(file, np.uint8), return_inverse=True)
+    train, test = (
+        part[: len(part) - len(part) % (CONTEXT + 1)].reshape(-1, CONTEXT + 1).astype(np.int64)
+        for part in np.split(ids, [9 * len(ids) // 10])
+    )
+    arrays = train[:, :-1].copy(), train[:, 1:].copy(), test[:, :-1].copy(), test[:, 1:].copy()
+    return Dataset("shakespeare", *arrays, tuple(map(chr, codes)), built_in=True)
 
 
 def _labelled(name: str, train: Part, test: Part, classes: tuple[str, ...]) -> Dataset:

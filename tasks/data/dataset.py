@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from minidl import ChannelsFirst, Layer, Rescale, Sequential
 from minidl.interfaces import Shape
+from minidl.samples import Augment
 from minidl.tasks.data.units import Samples, Units
 
 Part = tuple[Samples, Samples]
@@ -33,6 +34,8 @@ class Dataset:
     built_in: bool = False
     user_shape: Shape | None = None
     """The shape of the user's images, if they were rearranged as (C, H, W)."""
+    augment: Augment | None = None
+    """How a run changes each mini-batch of training inputs at random."""
 
     def standardized(self, dtype: DTypeLike = "float32") -> Dataset:
         """With inputs, and regression targets, scaled by what the training part measures."""
@@ -93,6 +96,8 @@ class Dataset:
         facts.append("inputs standardized" if self.x_units else "inputs as they are")
         if self.x_units and (constant := np.count_nonzero(self.x_units.std == 0)):
             facts[-1] += f" ({constant} ignored as constant)"
+        if self.augment:
+            facts.append("mini-batches augmented")
         if self.classes is None:
             facts.append("targets and losses rescaled" if self.y_units else "targets as they are")
         return "; ".join(facts)

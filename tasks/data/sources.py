@@ -106,5 +106,11 @@ _PUBLISHED = (
         mirrors=("https://www.cs.toronto.edu/~kriz/",),
         sha256={"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
     ),
+    Source(
+        "shakespeare",
+        other_folders=("tinyshakespeare",),
+        mirrors=("https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/",),
+        sha256={"input.txt": "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"},
+    ),
 )
 SOURCES = {source.name: source for source in _PUBLISHED}

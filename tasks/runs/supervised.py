@@ -75,6 +75,7 @@ def run(
             steps=sys.maxsize if settings.seconds else settings.steps,
             batch_size=settings.batch_size,
             seed=settings.seed,
+            augment=data.augment if (settings.batch_size or math.inf) < len(objective) else None,
             callback=after_step,
             history=history,
         )

@@ -41,3 +41,16 @@ def test_the_parallel_search_finds_a_wolfe_step_from_any_first_trial(measured):
 def test_a_failure_ends_the_whole_job_with_its_message(mpiexec, script, message):
     job = mpiexec(2, "-c", SET_UP + script)
     assert job.returncode != 0 and message in job.stderr
+
+
+def test_augmented_batches_are_those_of_one_process(mpiexec):
+    script = """
+weights = []
+for f in (objective(), mpi.SharedObjective(objective())):
+    noisy = lambda x, rng: x + rng.normal(size=x.shape)
+    descend(f, optim.SGD(0.1), steps=4, batch_size=5, augment=noisy)
+    weights.append(f.model.params)
+assert abs(weights[0] - weights[1]).max() < 1e-12
+"""
+    job = mpiexec(2, "-c", SET_UP + script)
+    assert job.returncode == 0, job.stderr

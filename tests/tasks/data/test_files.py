@@ -22,6 +22,7 @@ RNG = np.random.default_rng(0)
 LABELS = np.array([3, 1, 9, 0], np.uint8)
 GREY = RNG.integers(256, size=(4, 28, 28), dtype=np.uint8)
 COLOUR = RNG.integers(256, size=(4, 3072), dtype=np.uint8)
+TEXT = bytes(RNG.integers(32, 97, size=2000, dtype=np.uint8))
 
 
 @pytest.fixture(autouse=True)
@@ -211,7 +212,7 @@ class Mirror(http.server.BaseHTTPRequestHandler):
         self.server.requests.append(manner)
         if manner == "gone":
             return self.send_error(404)
-        whole = mnist_files()[name]
+        whole = TEXT if name == "input.txt" else mnist_files()[name]
         body = whole if manner == "good" else whole[: len(whole) // 2]
         self.send_response(200)
         self.send_header("Content-Length", len(whole if manner == "cut" else body))
@@ -224,7 +225,7 @@ class Mirror(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def mirrors(monkeypatch):
-    """mirrors("gone", "good") sends MNIST's downloads to a local server; it returns the list of requests."""
+    """mirrors("gone", "good") sends the downloads to a local server; it returns the list of requests."""
     pytest.importorskip("pooch")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Mirror) as server:
@@ -236,6 +237,9 @@ def mirrors(monkeypatch):
             sums = {name: hashlib.sha256(contents).hexdigest() for name, contents in mnist_files().items()}
             source = replace(sources.SOURCES["mnist"], mirrors=urls, sha256=sums)
             monkeypatch.setitem(sources.SOURCES, "mnist", source)
+            sums = {"input.txt": hashlib.sha256(TEXT).hexdigest()}
+            source = replace(sources.SOURCES["shakespeare"], mirrors=urls, sha256=sums)
+            monkeypatch.setitem(sources.SOURCES, "shakespeare", source)
             return server.requests
 
         yield use
@@ -265,3 +269,16 @@ def test_a_read_only_data_folder_sends_downloads_to_the_cache(tmp_path, mirrors,
         assert_holds(data.load("mnist", folder), GREY)
     assert len(requests) == 4 and os.listdir(folder) == []
     assert len(os.listdir(tmp_path / "cache/minidl/mnist")) == 4
+
+
+def test_text_is_downloaded_checked_and_cut_into_pieces_that_share_nothing(tmp_path, mirrors):
+    requests = mirrors("half", "good")
+    text = data.load("shakespeare", tmp_path)
+    assert requests == ["half", "good"]
+    for x, y, part in ((text.x_train, text.y_train, TEXT[:1800]), (text.x_test, text.y_test, TEXT[1800:])):
+        assert (x[:, 1:] == y[:, :-1]).all()
+        joined = "".join(text.classes[i] for i in np.hstack([x, y[:, -1:]]).flat)
+        assert joined.encode() == part[: len(part) // 65 * 65]
+    (tmp_path / "shakespeare/input.txt").write_bytes(TEXT[:-1])
+    with pytest.raises(ValueError, match="not Tiny Shakespeare"):
+        data.load("shakespeare", tmp_path)
