@@ -16,7 +16,9 @@ from minidl.training import begin_run
 
 SUSPICIOUS = 6  # points tried in vain, after which we ask whether x is as good as it can get
 PATIENCE = 60  # points tried in vain, after which we give up: three whole Wolfe searches
-MAX_RECORDED = 1000  # variables; past this, a copy of x for every iteration would dwarf the method's memory
+# With many variables, vectors for every iteration would dwarf the method's own memory.
+MAX_WITH_VECTORS = 100
+MAX_WITH_X = 1000
 
 
 class Verdict(NamedTuple):
@@ -44,15 +46,16 @@ class Progress:
 
     def stuck(self, here: Iterate) -> bool:
         """True at the 1st, 2nd, 4th, 8th... step that leaves f as it was, and when patience runs out."""
-        step, level = here.step, abs(here.fun - self.f) <= 10 * EPS * abs(here.fun)
+        step, level = here.step, abs(here.fun - self.f) <= 100 * EPS * abs(here.fun)
         self.f = here.fun
         if step is None or not level:
             self.idle, self.least_gradient = 0, here.grad_norm
             return False
         # A step that is refused without a single trial will be refused again.
         trials = step.trials or (1 if step.accepted else PATIENCE // 3)
-        self.idle = self.idle + trials if here.grad_norm >= self.least_gradient else 0
-        self.least_gradient = min(self.least_gradient, here.grad_norm)
+        self.idle += trials
+        if here.grad_norm < (1 - 1e-6) * self.least_gradient:
+            self.idle, self.least_gradient = 0, here.grad_norm
         if step.trials and not step.accepted and self.idle < SUSPICIOUS:
             return False  # a few rejected steps are normal
         self.alarms += 1
@@ -76,25 +79,31 @@ def run(
     begin_run(optimizer, problem.identity, max_iter, 1)
     x, history, progress = x.copy(), History(earlier or ()), Progress()
     step: Step | None = None
-    last = history[-1] if history else None
     best = problem.keep(x), x.copy()
     verdict = None
     try:
         while verdict is None:
-            known = problem.keep(x)
-            f, g = problem.value_and_grad(x)
-            here = Iterate(x.copy(), f, g, largest(g), problem.nfev, step)
+            known = problem.with_derivative(problem.keep(x), x)
+            f, g = problem.value_and_grad_from(known)
+            here = Iterate(
+                x.copy() if x.size <= MAX_WITH_X else np.frombuffer(known.key),
+                f,
+                g,
+                largest(g),
+                problem.nfev,
+                step,
+            )
             if not math.isfinite(f + here.grad_norm) or (step and not step.valid):
                 verdict = Verdict(Status.NOT_FINITE, not_finite(f, history))
                 break
             best = known, here.x
-            if step or not last:
-                history.append(here if x.size <= MAX_RECORDED else without_vectors(here))
+            stop = step and callback and callback(replace(here, step=copy(step)))
+            if step or not earlier:
+                history.append(here if x.size <= MAX_WITH_VECTORS else without_vectors(here))
 
-            stop = step and callback and callback(here)
             verdict = test(here, progress.stuck(here))
-            if problem.keep(x) is not known:  # the test has refined the finite differences
-                best, problem, progress = (problem.keep(x), here.x), problem.renewed(), Progress(f)
+            if problem.iterate is not known:  # the test has refined the finite differences
+                best, problem, progress = (problem.iterate, here.x), problem.renewed(), Progress(f)
             if verdict is not None:
                 break
             if stop:
@@ -121,9 +130,11 @@ def not_finite(f: float, history: History) -> str:
     return f"{what} is not finite (NaN or infinite) {where}"
 
 
-def without_vectors(iterate: Iterate) -> Iterate:
-    step: Any = copy(iterate.step)
-    for name, empty in (("direction", None), ("rejected", ())):
-        if hasattr(step, name):
-            setattr(step, name, empty)
-    return replace(iterate, x=None, grad=None, step=step)
+def without_vectors(here: Iterate) -> Iterate:
+    step: Any = here.step
+    if hasattr(step, "direction"):
+        step.direction = None
+    if hasattr(step, "rejected"):
+        step.rejected = []
+    x = here.x if here.x.size <= MAX_WITH_X else None
+    return Iterate(x, here.fun, None, here.grad_norm, here.nfev, step)

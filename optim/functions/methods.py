@@ -1,6 +1,7 @@
 """The names that `method=` accepts: ours and SciPy's, in any letter case."""
 
 from minidl.interfaces import Stepper
+from minidl.optim.functions.fast_lbfgs import FastLBFGS
 from minidl.optim.registry import NAMES, make
 
 SPELLINGS = {"l-bfgs-b": "lbfgs", "l-bfgs": "lbfgs"}
@@ -29,4 +30,4 @@ def optimizer_for(method: str | Stepper) -> Stepper:
     name = SPELLINGS.get(method.lower(), method.lower())
     if name in NEAREST:
         raise ValueError(f"minidl does not have SciPy's method {method!r}: try {NEAREST[name]!r}")
-    return make(name if name in NAMES else method)
+    return FastLBFGS() if name == "lbfgs" else make(name if name in NAMES else method)

@@ -82,20 +82,24 @@ class PlainProblem(ABC):
         self.backend = get_backend("numpy")
         self.identity = object()  # tells an optimizer that this is a new problem, without keeping it alive
         self.nfev = self.njev = self.nhev = 0
-        self._iterate = self._latest = Evaluation(b"", None)
+        self.iterate = self._latest = Evaluation(b"", None)
         self.forget_steps()
 
     @abstractmethod
     def value(self, w: Array) -> float: ...
 
     @abstractmethod
-    def value_and_grad(self, w: Array) -> tuple[float, Array]: ...
+    def value_and_grad_from(self, known: Evaluation) -> tuple[float, Array]: ...
 
     @abstractmethod
     def _checked_output(self, returned: Any) -> Array: ...
 
     @abstractmethod
     def _checked_derivative(self, returned: Any, n: int) -> Array: ...
+
+    def value_and_grad(self, w: Array) -> tuple[float, Array]:
+        f, g = self.value_and_grad_from(self.with_derivative(self._at(w), w))
+        return f, g.copy()
 
     def gauss_newton(self, w: Array, *, one_row: bool = False) -> Curvature:
         raise TypeError("Gauss-Newton and Levenberg-Marquardt need residuals: use least_squares")
@@ -109,18 +113,30 @@ class PlainProblem(ABC):
 
     def derivative(self, x: Array) -> Array:
         """jac(x), of shape (*fun's shape, len(x))."""
-        return self._with_derivative(x).derivative
+        return self.with_derivative(self._at(x), x).derivative
+
+    def with_derivative(self, known: Evaluation, x: Array) -> Evaluation:
+        if known.derivative is None:
+            if not math.isfinite(largest(known.output)):
+                known.derivative = np.full((*known.output.shape, x.size), np.nan)
+                return known
+            if self.differences is not None:
+                known.derivative = self.differences(x, known.output)
+            elif callable(self.jac):
+                known.derivative = self._checked_derivative(self.jac(x.copy(), *self.args), x.size)
+            self.njev += 1
+        return known
 
     def keep(self, x: Array) -> Evaluation:
         """Remember what is known at x, however many other points are tried."""
-        self._iterate = self._at(x)
-        return self._iterate
+        self.iterate = self._at(x)
+        return self.iterate
 
     def forget_steps(self) -> None:
         """Start the finite differences afresh, for a path that begins somewhere else."""
         self.differences = None if self.jac else Differences(lambda x: self._call(x)[0])
         if not self.jac:
-            self._iterate, self._latest = (Evaluation(e.key, e.output) for e in (self._iterate, self._latest))
+            self.iterate, self._latest = (Evaluation(e.key, e.output) for e in (self.iterate, self._latest))
 
     def refine(self, x: Array, accuracy: Accuracy) -> bool:
         """Raise the accuracy of the finite differences, from x on. False if there is nothing to raise."""
@@ -128,7 +144,7 @@ class PlainProblem(ABC):
             return False
         self.differences.refine(accuracy)
         known = self.keep(x)
-        self._iterate = self._latest = Evaluation(known.key, known.output)
+        self.iterate = self._latest = Evaluation(known.key, known.output)
         return True
 
     def renewed(self) -> Self:
@@ -174,25 +190,12 @@ class PlainProblem(ABC):
         return HessianOperator(partial(self.hvp, w), partial(self.hessian, w))
 
     def _at(self, x: Array) -> Evaluation:
-        key = x.tobytes()
-        if key == self._iterate.key:
-            return self._iterate
-        if key != self._latest.key:
-            self._latest = Evaluation(key, *self._call(x))
+        x = np.ascontiguousarray(x, float)
+        if self.iterate.key.startswith(x.data):  # compares the bytes without copying them
+            return self.iterate
+        if not self._latest.key.startswith(x.data):
+            self._latest = Evaluation(x.tobytes(), *self._call(x))
         return self._latest
-
-    def _with_derivative(self, x: Array) -> Evaluation:
-        known = self._at(x)
-        if known.derivative is None:
-            if not np.isfinite(known.output).all():
-                known.derivative = np.full((*known.output.shape, x.size), np.nan)
-                return known
-            if self.differences is not None:
-                known.derivative = self.differences(x, known.output)
-            elif callable(self.jac):
-                known.derivative = self._checked_derivative(self.jac(x.copy(), *self.args), x.size)
-            self.njev += 1
-        return known
 
     def _call(self, x: Array) -> tuple[Array, Array]:
         """fun(x), and its derivative if `fun` returns that too."""
@@ -208,7 +211,7 @@ class PlainProblem(ABC):
             return self._outside_domain()
         if self.jac is not True:
             return self._checked_output(returned), None
-        if not (isinstance(returned, tuple | list) and len(returned) == 2):
+        if not (isinstance(returned, (tuple, list)) and len(returned) == 2):
             raise TypeError("with jac=True the function must return a pair: its value and its derivative")
         self.njev += 1
         return self._checked_output(returned[0]), self._checked_derivative(returned[1], x.size)
@@ -223,9 +226,8 @@ class Function(PlainProblem):
     def value(self, w: Array) -> float:
         return float(self.output(w))
 
-    def value_and_grad(self, w: Array) -> tuple[float, Array]:
-        known = self._with_derivative(w)
-        return float(known.output), known.derivative.copy()
+    def value_and_grad_from(self, known: Evaluation) -> tuple[float, Array]:
+        return float(known.output), known.derivative
 
     def _checked_output(self, returned: Any) -> Array:
         if isinstance(returned, float):
@@ -238,6 +240,8 @@ class Function(PlainProblem):
         return f.ravel()[0]
 
     def _checked_derivative(self, returned: Any, n: int) -> Array:
+        if type(returned) is np.ndarray and returned.dtype == float and returned.shape == (n,):
+            return returned.copy()  # the usual case, without the cost of the checks
         return shaped("jac", returned, (n,))
 
 
@@ -250,14 +254,12 @@ class Residuals(PlainProblem):
         r = self.output(w)
         return float(r @ r) / 2
 
-    def value_and_grad(self, w: Array) -> tuple[float, Array]:
-        known = self._with_derivative(w)
+    def value_and_grad_from(self, known: Evaluation) -> tuple[float, Array]:
         r, J = known.output, known.derivative
         return float(r @ r) / 2, J.T @ r
 
     def gauss_newton(self, w: Array, *, one_row: bool = False) -> JacobianCurvature:
-        self.keep(w)
-        known = self._with_derivative(w)
+        known = self.with_derivative(self.keep(w), w)
         if known.curvature is None:
             known.curvature = self._curvature(known.derivative, known.output, w.copy(), self.errors(w.size))
         return known.curvature
@@ -268,13 +270,13 @@ class Residuals(PlainProblem):
 
     def spectrum(self, x: Array) -> Spectrum | None:
         """J's singular values at a point off the path, or None where J is not finite."""
-        on_path = self.differences, self._iterate
+        on_path = self.differences, self.iterate
         self.forget_steps()
         try:
             G = self.gauss_newton(x)
             return Spectrum(G.J, G.errors) if np.isfinite(G.gradient).all() else None
         finally:
-            self.differences, self._iterate = on_path
+            self.differences, self.iterate = on_path
 
     def _curvature(self, J: Array, r: Array, x: Array, errors: Array) -> JacobianCurvature:
         return JacobianCurvature(J, r, x, errors, self.output)

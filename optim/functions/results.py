@@ -33,7 +33,7 @@ def from_step(name: str) -> Any:
 class Iterate:
     """One entry of a history: a point, and the step that led to it. The first entry has no step.
 
-    With more than 1,000 variables the history keeps no vectors, so `x`, `grad` and `direction` are None.
+    In the history, `grad` and `direction` are None for more than 100 variables, and `x` for more than 1,000.
     """
 
     x: Array

@@ -8,7 +8,7 @@ from minidl.optim.functions.methods import optimizer_for
     ("name", "kind"), [("BFGS", optim.BFGS), ("L-BFGS-B", optim.LBFGS), ("Cg", optim.ConjugateGradient)]
 )
 def test_scipys_spellings(name, kind):
-    assert type(optimizer_for(name)) is kind
+    assert isinstance(optimizer_for(name), kind)
 
 
 @pytest.mark.parametrize(
