@@ -31,7 +31,10 @@ FAR = 1e18  # how far from x, relative to its size, we look before we call a fun
 
 
 def largest(a: Array) -> float:
-    return float(abs(a).max())
+    """max |aᵢ|, or NaN if a holds one. On short vectors `argmax` is several times faster than `max`."""
+    if isinstance(a, float):
+        return abs(float(a))
+    return abs(float(max(a.item(a.argmax()), -a.item(a.argmin()))))
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,8 @@ def best_stencil(
     for factor in (1 / FACTOR, FACTOR):
         trial, shrinking = first, factor < 1
         while best.error > good:
-            step, lost = trial.step * factor, best.error > USABLE
+            # A step that is far too long may look usable by chance, if F oscillates.
+            step, lost = trial.step * factor, best.error > (USABLE**3 if shrinking else USABLE)
             if shrinking and (trial.flat or step < shortest):
                 break
             if not shrinking and (not trial.finite or step > (reach if lost else FAR * reach)):

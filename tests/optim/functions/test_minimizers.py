@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from minidl import optim
+from minidl.bench.harness.suite import Options
 from minidl.bench.suites import mgh
 from minidl.bench.suites.mgh_problems import PROBLEMS
 from minidl.optim.functions.differences import Accuracy
@@ -106,9 +107,10 @@ def test_least_squares_has_scipys_fields():
 
 @pytest.mark.parametrize("name", nist.MODELS)
 @pytest.mark.parametrize("start", [0, 1])
-def test_nist_to_four_digits(name, start, data_dir):
+@pytest.mark.parametrize("with_jacobian", [True, False])
+def test_nist_to_four_digits(name, start, with_jacobian, data_dir):
     problem, certified = nist.load(data_dir, name, start)
-    result = optim.least_squares(problem.r, problem.start, problem.jacobian)
+    result = optim.least_squares(problem.r, problem.start, problem.jacobian if with_jacobian else None)
     assert result.success
     np.testing.assert_allclose(result.x, certified, rtol=1e-4)
     assert 2 * result.cost == pytest.approx(problem.minimum, rel=1e-6, abs=1e-20)
@@ -119,6 +121,30 @@ def test_the_benchmarks_problems_have_their_published_minima(name):
     problem = PROBLEMS[name]
     result = optim.minimize(problem.value_and_grad, problem.start, True, "bfgs", gtol=1e-9)
     assert result.fun == pytest.approx(problem.minimum, rel=1e-5, abs=1e-12)
+
+
+def test_fits_take_at_most_twice_scipys_calls():
+    rows = mgh.fits(Options()).rows
+    assert rows["solved"]["minidl"] == 18
+    assert rows["geometric mean"]["minidl"] < 2 * rows["geometric mean"]["SciPy trf"]
+
+
+@pytest.mark.parametrize("solve", [optim.minimize, optim.least_squares])
+def test_every_budget_is_kept_through_restarts_and_checks(solve):
+    def fun(x):
+        r = (
+            np.array([x[0] * x[1] - 1, x[0] * x[1] - 2])
+            if solve is optim.least_squares
+            else valley(x / [1e-9, 1e9])
+        )
+        return r if solve is optim.least_squares else r @ r
+
+    needed = solve(fun, [2e-9, 1e9]).nfev
+    for budget in range(1, needed, needed // 15):
+        result = solve(fun, [2e-9, 1e9], max_evals=budget)
+        assert result.nfev == budget and result.status in ("max_evals", "converged")
+        np.testing.assert_array_equal(result.fun, fun(result.x))
+        assert str(result)
 
 
 def test_the_benchmark_counts_a_miss_as_a_failure():

@@ -117,3 +117,56 @@ def test_stochastic_lm_drops_momentum_that_raises_the_loss():
     step = optimizer.step(linear_fit(J, r), x := np.zeros(3))
     assert (step.trials, step.damping) == (2, pytest.approx(1e4 * np.mean(r**2)))
     np.testing.assert_allclose(x, -np.linalg.solve(J.T @ J + step.damping * np.eye(3), J.T @ r))
+
+
+def test_a_geodesic_step_by_hand():
+    x, damping = np.array([0.8, 0.64]), 0.5
+    J = valley_jacobian(x)
+    damped = J.T @ J + damping * np.eye(2)
+    p = -np.linalg.solve(damped, J.T @ valley(x))
+    a = -np.linalg.solve(damped, J.T @ [-20 * p[0] ** 2, 0])
+    optimizer = optim.LevenbergMarquardt(damping, geodesic=True)
+    np.testing.assert_allclose(path(optimizer, Residuals(valley, valley_jacobian), x, 1)[0], x + p + a / 2)
+
+
+def test_a_step_that_bends_too_much_is_rejected_though_it_would_reach_the_minimum():
+    # Rosenbrock's residuals are quadratic, so the undamped p + a/2 is exact. But ‖a‖ is larger than ‖p‖.
+    optimizer, x = optim.LevenbergMarquardt(1e-12, max_tries=1, geodesic=True), START.copy()
+    step = optimizer.step(Residuals(valley, valley_jacobian), x)
+    assert (step.accepted, step.gain_ratio, len(step.rejected)) == (False, None, 1)
+    assert optimizer.damping > 1e-12
+
+
+def test_acceleration_follows_a_narrow_curved_valley_in_far_fewer_steps():
+    plain, geodesic = (
+        optim.least_squares(lambda x: valley(x) * [100, 1], START, method=optimizer)
+        for optimizer in (
+            optim.LevenbergMarquardt(rule="gain-ratio"),
+            optim.LevenbergMarquardt(geodesic=True),
+        )
+    )
+    assert plain.success and geodesic.success
+    assert geodesic.nit < plain.nit / 2
+
+
+def test_a_geodesic_step_on_a_network_is_that_of_its_residuals():
+    x = np.linspace(-2, 2, 12)[:, None]
+    model, twin = (
+        dl.Sequential([dl.Dense(1, 3), dl.Tanh(), dl.Dense(3, 1)], dtype="float64", backend="numpy")
+        for _ in range(2)
+    )
+
+    def residuals(w):
+        twin.params = w
+        return np.sqrt(2 / len(x)) * (twin(x) - np.sin(x))
+
+    start = twin.params.copy()
+    model.params = start
+    expected, straight = (
+        path(optim.LevenbergMarquardt(1.0, geodesic=geodesic), Residuals(residuals), start, 1)[0]
+        for geodesic in (True, False)
+    )
+    optim.LevenbergMarquardt(1.0, geodesic=True).step(
+        dl.Objective(model, dl.MSE(), x, np.sin(x)), model.params
+    )
+    assert abs(model.params - expected).max() < 0.05 * abs(expected - straight).max()
