@@ -9,6 +9,7 @@ from typing import Any
 
 from minidl.curvature.gauss_newton import GaussNewtonMatrix
 from minidl.curvature.hessian import HessianMatrix
+from minidl.curvature.kronecker import kronecker_factors
 from minidl.interfaces import Array, Scalar
 from minidl.memory import MEMORY, require_memory
 from minidl.samples import Counts, Samples
@@ -67,6 +68,11 @@ class Objective(Samples, Trainable):
         """The Gauss-Newton matrix at w. `GaussNewtonMatrix` explains the options."""
         self.counts.jacobians += 1
         return GaussNewtonMatrix(self, w, **options)
+
+    def kronecker_factors(self, w: Array, seed: int, largest: int) -> tuple[dict[str, list[Array]], Array]:
+        """G's blocks as Kronecker products, and its diagonal. `curvature.kronecker` explains them."""
+        self.counts.jacobians += 1
+        return kronecker_factors(self, self.model.vector(w, "w"), seed, largest)
 
     def hessian_operator(self, w: Array, **options: Any) -> HessianMatrix:
         """∇²f at w, for many products `H @ v`. `HessianMatrix` explains the options."""

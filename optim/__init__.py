@@ -7,6 +7,7 @@ from minidl.optim.first_order.adagrad import Adagrad
 from minidl.optim.first_order.adam import Adam
 from minidl.optim.first_order.adamw import AdamW
 from minidl.optim.first_order.rmsprop import RMSprop
+from minidl.optim.first_order.schedule_free import ScheduleFree
 from minidl.optim.first_order.sgd import SGD
 from minidl.optim.functions.minimizers import least_squares, minimize
 from minidl.optim.functions.results import Iterate, LeastSquaresResult, Result, Status
@@ -23,6 +24,10 @@ from minidl.optim.line_search.newton_cg import NewtonCG
 from minidl.optim.line_search.parallel import ParallelWolfe
 from minidl.optim.line_search.searches import Armijo, ExactStep, FixedStep, StrongWolfe, Trial
 from minidl.optim.line_search.steepest_descent import SteepestDescent
+from minidl.optim.matrix.kfac import KFAC
+from minidl.optim.matrix.muon import Muon
+from minidl.optim.matrix.shampoo import Shampoo
+from minidl.optim.matrix.soap import SOAP
 from minidl.optim.registry import FULL_BATCH, NAMES, SCHEDULES, make
 from minidl.optim.schedules import (
     Cosine,
@@ -38,10 +43,11 @@ from minidl.optim.trust_region.method import TrustRegion
 from minidl.optim.trust_region.sr1 import SR1
 
 __all__ = [
-    "BFGS", "DFP", "FULL_BATCH", "LBFGS", "NAMES", "SCHEDULES", "SGD", "SR1", "Adadelta", "Adagrad", "Adam",
-    "AdamW", "Armijo", "ConjugateGradient", "Cosine", "ExactStep", "Exponential", "FixedStep",
-    "GaussNewton", "InverseTime", "Iterate", "LeastSquaresResult", "LevenbergMarquardt", "LineSearchMethod",
-    "Linear", "ModelStep", "Newton", "NewtonCG", "Optimizer", "ParallelWolfe", "RMSprop", "Result",
-    "Schedule", "SearchStep", "Status", "SteepestDescent", "Step", "StepDecay", "StochasticLM",
-    "StrongWolfe", "TimeBased", "Trial", "TrustRegion", "Warmup", "least_squares", "make", "minimize",
+    "BFGS", "DFP", "FULL_BATCH", "KFAC", "LBFGS", "NAMES", "SCHEDULES", "SGD", "SOAP", "SR1", "Adadelta",
+    "Adagrad", "Adam", "AdamW", "Armijo", "ConjugateGradient", "Cosine", "ExactStep", "Exponential",
+    "FixedStep", "GaussNewton", "InverseTime", "Iterate", "LeastSquaresResult", "LevenbergMarquardt",
+    "LineSearchMethod", "Linear", "ModelStep", "Muon", "Newton", "NewtonCG", "Optimizer", "ParallelWolfe",
+    "RMSprop", "Result", "Schedule", "ScheduleFree", "SearchStep", "Shampoo", "Status", "SteepestDescent",
+    "Step", "StepDecay", "StochasticLM", "StrongWolfe", "TimeBased", "Trial", "TrustRegion", "Warmup",
+    "least_squares", "make", "minimize",
 ]  # fmt: skip

@@ -12,6 +12,7 @@ from minidl.optim.first_order.adagrad import Adagrad
 from minidl.optim.first_order.adam import Adam
 from minidl.optim.first_order.adamw import AdamW
 from minidl.optim.first_order.rmsprop import RMSprop
+from minidl.optim.first_order.schedule_free import ScheduleFree
 from minidl.optim.first_order.sgd import SGD
 from minidl.optim.gauss_newton.gauss_newton import GaussNewton
 from minidl.optim.gauss_newton.levenberg_marquardt import LevenbergMarquardt
@@ -23,6 +24,10 @@ from minidl.optim.line_search.lbfgs import LBFGS
 from minidl.optim.line_search.newton import Newton
 from minidl.optim.line_search.newton_cg import NewtonCG
 from minidl.optim.line_search.steepest_descent import SteepestDescent
+from minidl.optim.matrix.kfac import KFAC
+from minidl.optim.matrix.muon import Muon
+from minidl.optim.matrix.shampoo import Shampoo
+from minidl.optim.matrix.soap import SOAP
 from minidl.optim.settings import choose
 from minidl.optim.trust_region.method import TrustRegion
 from minidl.optim.trust_region.sr1 import SR1
@@ -39,6 +44,11 @@ FACTORIES: dict[str, Callable[..., Optimizer]] = {
     "rmsprop": RMSprop,
     "adam": Adam,
     "adamw": AdamW,
+    "schedule-free": ScheduleFree,
+    "muon": Muon,
+    "shampoo": Shampoo,
+    "soap": SOAP,
+    "kfac": KFAC,
     "steepest": SteepestDescent,
     "cg": ConjugateGradient,
     "cg-fr": partial(ConjugateGradient, beta="fr"),

@@ -94,6 +94,10 @@ class SharedObjective(Objective):
     def hessian_operator(self, w: Array, **options: Any) -> HessianMatrix:
         return SharedHessian(self, w, **options)
 
+    def kronecker_factors(self, w: Array, seed: int, largest: int) -> tuple[dict[str, list[Array]], Array]:
+        """Each rank computes them alone, because they are measured seldom and on few samples."""
+        return self.whole.batch(self.rows).kronecker_factors(w, seed, largest)
+
     def per_sample_grads(self, w: Array) -> Array:
         """Each rank computes all of them, because they are for looking at small problems."""
         return self.whole.batch(self.rows).per_sample_grads(w)

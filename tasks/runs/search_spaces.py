@@ -12,6 +12,11 @@ SPACES: dict[type, SearchSpace] = {
     optim.Adadelta: {"lr": (0.1, 10.0), "batch_size": BATCHES},
     optim.RMSprop: {"lr": (1e-4, 3e-2), "batch_size": BATCHES},
     optim.Adam: {"lr": (1e-4, 3e-2), "batch_size": BATCHES},
+    optim.ScheduleFree: {"lr": (1e-3, 5e-2), "batch_size": BATCHES},
+    optim.Muon: {"lr": (5e-3, 0.1), "batch_size": BATCHES},
+    optim.Shampoo: {"lr": (5e-3, 0.1), "batch_size": BATCHES},
+    optim.SOAP: {"lr": (1e-3, 3e-2), "batch_size": BATCHES},
+    optim.KFAC: {"lr": (0.01, 0.3), "damping": (1e-3, 0.1), "batch_size": BATCHES},
     optim.ConjugateGradient: {"lr": (0.2, 2.0), "max_trials": TRIALS, "batch_size": BATCHES},
     optim.BFGS: {"lr": (0.05, 1.0), "batch_size": [128, 256, 512, 1024]},
     optim.LBFGS: {

@@ -105,3 +105,16 @@ def test_on_a_constant_slope_adam_moves_by_alpha_and_adagrad_by_alpha_over_root_
 def test_a_bad_setting_is_named(name, settings, cause):
     with pytest.raises(ValueError, match=cause):
         optim.make(name, **settings)
+
+
+def test_schedule_free_is_a_weighted_mean_of_steps_taken_from_between():
+    A, z = positive_definite(3), np.ones(3)
+    w, v, zs, rates, expected = z, 0, [], [0.1, 0.2, 0.3, 0.3, 0.3], []
+    for t, alpha in enumerate(rates, 1):
+        y = 0.75 * w + 0.25 * z
+        v = 0.25 * v + 0.75 * (A @ y) ** 2
+        z = z - alpha * (A @ y / (np.sqrt(v / (1 - 0.25**t)) + 0.5) + 0.2 * y)
+        zs.append(z)
+        expected.append(w := np.average(zs, axis=0, weights=np.square(rates[:t])))
+    optimizer = optim.ScheduleFree(0.3, (0.75, 0.25), eps=0.5, weight_decay=0.2, warmup=3)
+    np.testing.assert_allclose(path(optimizer, quadratic(A), np.ones(3), 5), expected)

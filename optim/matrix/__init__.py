@@ -1,0 +1,1 @@
+"""Methods that treat the weights of each layer as a matrix."""
