@@ -10,8 +10,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 TASKS = (
-    "digits, mnist, fashion-mnist, cifar10, cifar10-resnet, shakespeare, sinc, cartpole, flappy, "
-    "a Gymnasium id, or your own .npz file"
+    "digits, mnist, fashion-mnist, cifar10, cifar10-resnet, shakespeare, sinc, poisson, burgers, cartpole, "
+    "flappy, a Gymnasium id, or your own .npz file"
 )
 OPTIMIZERS = (
     "sgd, momentum, nesterov, gd, adagrad, adadelta, rmsprop, adam, adamw, steepest, cg, cg-fr, cg-pr, "

@@ -20,7 +20,7 @@ class Problem:
     widths: tuple[int, ...]
     parts: list[tuple[Array, ResidualFunction]]
     exact: Callable[[Array], Array]
-    steps: int
+    seconds: float
     """The default budget."""
 
     def layers(self) -> list[Layer]:
@@ -64,7 +64,7 @@ def poisson() -> Problem:
         (2, 20, 20, 1),
         [(inside, pde), (edge.reshape(-1, 2), boundary)],
         exact,
-        steps=500,
+        seconds=3.0,
     )
 
 
@@ -97,7 +97,7 @@ def burgers() -> Problem:
         (2, 16, 16, 16, 16, 1),
         [(inside, pde), (np.vstack([start, walls]), boundary)],
         exact,
-        steps=500,
+        seconds=12.0,
     )
 
 

@@ -12,11 +12,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from minidl import Sequential
+from minidl.tasks.equations.problems import Problem
 from minidl.tasks.experiments.runner import Runner, folder_of
 from minidl.tasks.experiments.tuning import Tuning
 from minidl.tasks.reports import summary
 from minidl.tasks.reports.report import Report
 from minidl.tasks.runs import display, environment, fingerprints, folders, ranks
+from minidl.tasks.runs.metrics import metric_of
 from minidl.tasks.runs.results import RunResult, Settings, csv_text, read_json, write_json
 from minidl.validation import require_whole
 
@@ -31,6 +34,8 @@ class Comparison:
     target: float | None = None
     tuning: Tuning | None = None
     environment: dict[str, str] = field(default_factory=environment.describe)
+    solutions: dict[str, tuple[Problem, dict[str, Sequential]]] = field(default_factory=dict)
+    """For each task that is an equation, a trained model from each optimizer, to be drawn."""
 
     def __repr__(self) -> str:
         return "\n".join(str(summary.standings(runs, self.target)) for runs in self._tasks())
@@ -69,6 +74,7 @@ class Comparison:
     @cached_property
     def report(self) -> Report:
         # Matplotlib is slow to import, and a race needs it only at the end.
+        from minidl.tasks.equations import pictures
         from minidl.tasks.experiments.sensitivity import add_tuning
         from minidl.tasks.reports import figures
 
@@ -82,6 +88,9 @@ class Comparison:
         for task, runs in tasks.items():
             report.heading(f"{task} in detail")
             report.figure(folders.slug(task), figures.race(runs, report.styles), SPREAD)
+            if task in self.solutions:
+                figure = pictures.solutions(*self.solutions[task])
+                report.figure(f"{task}-solution", figure, "Each picture is from the optimizer's median seed.")
             report.table(summary.costs(runs))
             report.table(summary.settings_used(runs))
         if self.tuning:
@@ -114,9 +123,22 @@ def race(
             f"Racing {len(setups) // len(tasks)} optimizers × {seeds} seeds for {lengths}, into {folder}"
         )
         comparison = Comparison(runner.run_all(seeded(setups, seeds), folder), target)
+        for task, runs in summary.group(comparison.results, "task").items():
+            if (problem := runner.problem(task)) and (models := _median_models(runner, runs, folder)):
+                comparison.solutions[task] = problem, models
         comparison.print()
         display.say(f"\nReport: {ranks.first(comparison.write, folder)}")
     return comparison
+
+
+def _median_models(runner: Runner, results: Sequence[RunResult], folder: Path) -> dict[str, Sequential]:
+    """For each optimizer, from the best down, the model of its median run, if that ended well."""
+    models = {}
+    for name, runs in summary.ranked(results).items():
+        run = sorted(runs, key=metric_of(results).of)[len(runs) // 2]
+        if run.ok:
+            models[name] = runner.trained(run.settings, folder / folder_of(run.settings) / "checkpoint.npz")
+    return models
 
 
 def check_target(runner: Runner, setups: Sequence[Settings], target: float | None) -> None:

@@ -11,6 +11,8 @@ from typing import Any
 from minidl import optim
 from minidl.optim.registry import FACTORIES
 from minidl.tasks.data import NAMES, Dataset
+from minidl.tasks.equations import running as equations
+from minidl.tasks.equations.problems import PROBLEMS
 from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.runs import display, optimizers
 from minidl.tasks.runs.results import Settings, read_json
@@ -63,6 +65,8 @@ def settings_for(
     given = {name: value for name, value in given.items() if value is not None}
     if given.get("batch_size") == "full":
         given["batch_size"] = None
+    if problem := runner.problem(task):
+        given.setdefault("dtype", "float64")
     if own := runner.user_model(given.get("model")):
         given.setdefault("dtype", own.original().dtype.name)
     factory = runner.factory(optimizer)
@@ -70,9 +74,15 @@ def settings_for(
     fields: dict[str, Any] = {"task": task, "optimizer": optimizer, "options": {}, "agent": {}}
     if dataset:
         fields |= _data_defaults(dataset, optimizer, factory, race)
+    elif problem:
+        fields |= equations.defaults(problem, optimizer, factory, race)
     else:
         fields |= _game_defaults(task, optimizer, given)
-    fields |= _preset(preset, task, optimizer, is_game=dataset is None, default_model=not given.get("model"))
+    if problem and preset == "paper":
+        raise ValueError(f"the paper has no settings for {task}, which is an equation")
+    fields |= _preset(
+        preset, task, optimizer, is_game=not (dataset or problem), default_model=not given.get("model")
+    )
     if any(budget in given for budget in BUDGETS):
         fields |= dict.fromkeys(BUDGETS)
     merged = {name: fields[name] | given.get(name, {}) for name in ("options", "agent")}
@@ -154,7 +164,7 @@ def _game_defaults(task: str, optimizer: str, given: Mapping[str, Any]) -> dict[
     except ValueError as error:
         if not isinstance(error.__context__, Exception):  # The environment exists, but does not suit.
             raise
-        tasks = ", ".join((*NAMES, "cartpole", "flappy"))
+        tasks = ", ".join((*NAMES, *PROBLEMS, "cartpole", "flappy"))
         raise ValueError(f"{task!r} is not a task ({tasks}) or an .npz file, and {error}") from None
     if "epochs" in given or "seconds" in given:
         raise ValueError(f"{task} is a game, so give its budget in environment steps")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +11,12 @@ import numpy as np
 
 from minidl import MSE, CrossEntropy, Hinge, Loss, Objective, Sequential
 from minidl.interfaces import Stepper
+from minidl.io import archive
 from minidl.tasks import data, networks
 from minidl.tasks.data.arrays import Arrays, from_npz
 from minidl.tasks.data.matching import for_model
+from minidl.tasks.equations import running as equations
+from minidl.tasks.equations.problems import PROBLEMS, Problem
 from minidl.tasks.runs import display, fingerprints, folders, optimizers, plugins, ranks, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.results import Progress, RunResult, Settings, as_json
@@ -37,12 +40,16 @@ class Runner:
     _announced: set[str] = field(default_factory=set, init=False)
 
     def dataset(self, task: str, model: str | None = None, dtype: str = "float32") -> data.Dataset | None:
-        """The task's data, or None if it is a game. The first call prepares a user's file for `model`."""
+        """The task's data, or None if it has none. The first call prepares a user's file for `model`."""
         if task not in self.datasets and task in data.NAMES:
             self.datasets[task] = data.load(task, self.data_dir)
         if task not in self.datasets and data.is_file(task):
             self.datasets[task] = from_npz(task, partial(self._prepare, model=model, dtype=dtype))
         return self.datasets.get(task)
+
+    def problem(self, task: str) -> Problem | None:
+        """The task's differential equation, if it is one."""
+        return PROBLEMS[task]() if task in PROBLEMS and task not in self.datasets else None
 
     def user_model(self, name: str | None) -> UserModel | None:
         """The model that `name` means, if it has the form file.py:make."""
@@ -69,7 +76,9 @@ class Runner:
             return self.make_model(seed)
         if own:
             return own(seed, dtype, backend)
-        if settings.model or settings.task in data.NAMES:
+        if (problem := self.problem(settings.task)) and not settings.model:
+            layers = problem.layers()
+        elif settings.model or settings.task in data.NAMES:
             layers = networks.layers(settings.model or settings.task)
         elif dataset:
             layers = networks.default_layers(dataset.input_shape, dataset.outputs)
@@ -85,6 +94,8 @@ class Runner:
             model, dataset = self.model(settings), self.dataset(settings.task)
             if model and saved:
                 as_json(model.describe())
+            if model and (problem := self.problem(settings.task)):
+                equations.objective(problem, settings, model)
             if model and dataset:
                 largest = int(dataset.y_train.argmax()) // dataset.y_train[0].size
                 x, y = dataset.x_train[[0, largest]], dataset.y_train[[0, largest]]
@@ -99,6 +110,8 @@ class Runner:
             self._announced.add(settings.task)
             if dataset := self.dataset(settings.task, settings.model, settings.dtype):
                 display.say(f"{settings.task}: {dataset.describe()}")
+            elif problem := self.problem(settings.task):
+                display.say(f"{settings.task}: {problem.describe()}")
             else:
                 from minidl.tasks import rl  # Gymnasium is slow to import, and only games need it.
 
@@ -106,6 +119,13 @@ class Runner:
             own = self.user_model(settings.model) or self.make_model
             if isinstance(own, UserModel) and own.has_own_weights and not own.takes_seed:
                 display.say("The model has weights of its own, and every run starts from them.")
+
+    def trained(self, settings: Settings, checkpoint: Path) -> Sequential:
+        """The model that a run ended with, on the host."""
+        model = self.model(replace(settings, backend="numpy"))
+        assert model
+        model.params = archive.read(checkpoint)[1]["params"]
+        return model
 
     def own_weights(self, settings: Settings) -> dict[str, str]:
         """An entry of plan.json for a trained model. Its weights may come from a file unknown to us."""
@@ -118,6 +138,8 @@ class Runner:
         optimizer, model = self.optimizer(settings), self.model(settings)
         dataset = self.dataset(settings.task)
         try:
+            if model and (problem := self.problem(settings.task)):
+                return equations.run(problem, settings, optimizer, model, checkpoint, progress)
             if dataset is None or model is None:
                 from minidl.tasks import rl  # Gymnasium is slow to import, and only games need it.
 

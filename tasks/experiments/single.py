@@ -27,10 +27,18 @@ def train(runner: Runner, settings: Settings, out: Path | None, *, resume: bool 
             with display.Bars(1, runner.silent) as bars, _saving_on_interrupt(checkpoint):
                 result = runner.run(settings, checkpoint, bars.start(settings))
             ranks.first(result.save, result_file)
+        picture = folder / "solution.png"
+        if result.ok and (problem := runner.problem(settings.task)):
+            from minidl.tasks.equations import pictures  # Matplotlib is slow to import.
+
+            models = {settings.optimizer: runner.trained(settings, checkpoint.path)}
+            ranks.first(pictures.save, problem, models, picture)
     display.say(metrics.outcome(result), "bold")
     display.say(f"Result: {result_file}")
     if checkpoint.path.exists():
         display.say(f"Model:  {checkpoint.path}")
+    if result.ok and runner.problem(settings.task):
+        display.say(f"Figure: {picture}")
     return result
 
 

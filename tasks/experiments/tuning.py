@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minidl.tasks.equations import running as equations
 from minidl.tasks.experiments import presets
 from minidl.tasks.experiments.runner import Runner, folder_of
 from minidl.tasks.reports import summary
@@ -119,7 +120,7 @@ def search(
     for numbers in filter(None, (range(wide), range(wide, trials))):
         plan: dict[str, Settings] = {}
         for settings, space in searches:
-            if runner.dataset(settings.task):
+            if runner.dataset(settings.task) or runner.problem(settings.task):
                 settings = replace(settings, holdout=settings.holdout or HOLDOUT, evaluations=1)
             rng = np.random.default_rng([settings.seed, numbers.start])
             if numbers.start == 0:
@@ -137,6 +138,8 @@ def search(
 def _space(runner: Runner, settings: Settings, paper: bool, keep: Collection[str]) -> Space:
     """The optimizer's own ranges, or the paper's for those of its settings that the paper searched."""
     space = {"batch_size": BATCH_SIZES, **optimizers.search_space(runner.factory(settings.optimizer))}
+    if runner.problem(settings.task) and not settings.batch_size and settings.optimizer in equations.SPACES:
+        space = {"batch_size": BATCH_SIZES, **equations.SPACES[settings.optimizer]}
     if paper:
         space = {name: PAPER_SPACE[name] for name in space if name in PAPER_SPACE}
     dataset, sizes = runner.dataset(settings.task), space.pop("batch_size")

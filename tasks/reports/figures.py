@@ -26,6 +26,7 @@ LABELS = {
     "train_accuracy": "training accuracy",
     "test_loss": "test loss",
     "test_accuracy": "test accuracy",
+    "test_error": "relative L2 error",
     "return": "greedy return",
     "q_value": "mean of max Q",
     "update_seconds": "seconds per update",
@@ -69,7 +70,7 @@ def draw(axes: Axes, results: Sequence[RunResult], name: str, axis: str, styles:
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=axis == "step"))
     if name.endswith("accuracy"):
         _focus_on_the_top(axes, [run.curves[name].value for run in drawn if run.ok])
-    elif name.endswith(("loss", "seconds")) and ends and axes.dataLim.y1 > 3 * axes.dataLim.y0 > 0:
+    elif name.endswith(("loss", "error", "seconds")) and ends and axes.dataLim.y1 > 3 * axes.dataLim.y0 > 0:
         log_scale(axes, "y")
     if ends:  # The runs that finished decide the limits.
         axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())

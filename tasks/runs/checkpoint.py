@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from minidl import Backend, Objective, Sequential
+from minidl import Backend, Sequential
 from minidl.interfaces import Array, Stepper
 from minidl.io import archive
 from minidl.tasks.runs import migrations, ranks
 from minidl.tasks.runs.packing import Packer, Unpacker
+from minidl.trainable import Trainable
 
 
 class Checkpoint:
@@ -81,7 +82,7 @@ class Checkpoint:
         return True
 
 
-def peak_memory(optimizer: Stepper, objective: Objective, w: Array) -> int | None:
+def peak_memory(optimizer: Stepper, objective: Trainable, w: Array) -> int | None:
     """Bytes in the optimizer's state plus the most that one more step allocates; None on a GPU.
 
     The step moves a copy of w, but it does change the optimizer: call this when the run is over.

@@ -31,12 +31,15 @@ class Metric:
 
 ACCURACY = Metric("test accuracy", "test_accuracy", "test_accuracy", +1, ".2%")
 TEST_LOSS = Metric("test loss", "test_loss", "test_loss", -1, ".3g")
+TEST_ERROR = Metric("relative test error", "test_error", "test_error", -1, ".1e")
 RETURN = Metric("return", "mean_return", "return", +1, ".1f")
 TRAIN_LOSS = Metric("train loss", "train_loss", "train_loss", -1, ".3g")
 
 
 def metric_of(results: Iterable[RunResult]) -> Metric:
     curves = {name for result in results for name in result.curves}
+    if "test_error" in curves:
+        return TEST_ERROR
     return RETURN if "q_value" in curves else ACCURACY if "test_accuracy" in curves else TEST_LOSS
 
 

@@ -97,6 +97,8 @@ class RunResult:
     train_accuracy: float | None = None
     test_loss: float | None = None
     test_accuracy: float | None = None
+    test_error: float | None = None
+    """For an equation, the relative L2 error against its exact solution."""
     mean_return: float | None = None
     env_steps: int | None = None
     parameters: int = 0
@@ -106,6 +108,7 @@ class RunResult:
     """Evaluations on a batch: "values", "gradients", "jacobians" and "products"."""
     curves: dict[str, Curve] = field(default_factory=dict)
     """Data sets: "train_loss", "train_accuracy", "test_loss", "test_accuracy".
+    Equations: "train_loss", "test_error".
     Games: "train_loss", "q_value", "return", "update_seconds"."""
 
     @property

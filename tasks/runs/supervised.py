@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 
 import numpy as np
@@ -15,6 +16,7 @@ from minidl.tasks.data import Dataset
 from minidl.tasks.runs import ranks
 from minidl.tasks.runs.checkpoint import Checkpoint, peak_memory
 from minidl.tasks.runs.results import Curve, Progress, RunResult, Settings
+from minidl.trainable import Trainable
 from minidl.training import descend
 
 MEASURED_SAMPLES = 5000
@@ -38,18 +40,40 @@ def run(
         "train": ranks.share(Objective(model, loss, data.x_train[rows], data.y_train[rows])),
         "test": ranks.share(Objective(model, loss, data.x_test, data.y_test)),
     }
-    history = History()
+
+    def evaluate() -> dict[str, float | None]:
+        return {
+            f"{part}_{name}": value
+            for part, samples in measured.items()
+            for name, value in zip(("loss", "accuracy"), samples.evaluate(model.params))
+        }
+
+    return train(
+        settings, optimizer, objective, evaluate, lambda: data.in_user_units(model), checkpoint, progress
+    )
+
+
+def train(
+    settings: Settings,
+    optimizer: Stepper,
+    objective: Trainable,
+    evaluate: Callable[[], Mapping[str, float | None]],
+    model_to_save: Callable[[], Sequential],
+    checkpoint: Checkpoint | None,
+    progress: Progress,
+) -> RunResult:
+    """Descend any objective. `evaluate` gives the next point of each curve, "train_loss" among them."""
+    model, history = objective.model, History()
     curves: dict[str, Curve] = {}
     state = {"w": model.params, "optimizer": optimizer, "history": history}
     state |= {"counts": objective.counts, "curves": curves}
 
     def measure() -> None:
-        for part, samples in measured.items():
-            with np.errstate(all="ignore"):
-                values = samples.evaluate(model.params)
-            for name, value in zip(("loss", "accuracy"), values):
-                if value is not None:
-                    curves.setdefault(f"{part}_{name}", Curve()).add(history.step, _seconds(history), value)
+        with np.errstate(all="ignore"):
+            values = evaluate()
+        for name, value in values.items():
+            if value is not None:
+                curves.setdefault(name, Curve()).add(history.step, _seconds(history), value)
 
     def after_step(history: History) -> None:
         done = history.step / history.total_steps
@@ -63,7 +87,7 @@ def run(
             measure()
         progress(done, f"loss {curves['train_loss'].value[-1]:.3g}")
         if checkpoint and checkpoint.due():
-            checkpoint.save(data.in_user_units(model), **state)
+            checkpoint.save(model_to_save(), **state)
 
     if not (checkpoint and checkpoint.restore(model.backend, **state)):
         measure()
@@ -81,7 +105,7 @@ def run(
         )
         measure()
         if checkpoint:
-            checkpoint.save(data.in_user_units(model), **state)
+            checkpoint.save(model_to_save(), **state)
 
     result = _result(settings, history, curves)
     result.parameters, result.counts = model.params.size, asdict(objective.counts)
