@@ -16,6 +16,7 @@ from typer import Argument, Option
 
 from minidl.bench.harness import report
 from minidl.bench.harness.suite import Options, Skipped
+from minidl.tasks.cli.options import names as words
 from minidl.tasks.reports.table import Table
 from minidl.tasks.runs import environment, folders
 from minidl.tasks.runs.results import write_json
@@ -68,9 +69,7 @@ def bench(
     peers: Annotated[bool, Option(help="Time the installed peers too.")] = True,
     compile: Annotated[bool, Option("--compile", help="Let PyTorch try torch.compile.")] = False,
     seconds: Annotated[float, Option(min=0.01, help="How long to repeat each step.")] = Options.seconds,
-    backend: Annotated[
-        str, Option(help="Comma-separated; the first is compared with peers.")
-    ] = "numba,numpy,cupy",
+    backend: Annotated[str, Option(help="The first is compared with the peers.")] = "numba,numpy,cupy",
     model: Annotated[str | None, Option(help=f"{GRID} networks, or your own as net.py:make.")] = None,
     input_shape: Annotated[str | None, Option(help="One input of your model, such as 1,28,28.")] = None,
     optimizer: Annotated[str | None, Option(help=f"{GRID} optimizers.")] = None,
@@ -80,27 +79,26 @@ def bench(
     out: Annotated[Path | None, Option(help="A folder for results.json, results.md and the plots.")] = None,
     page: Annotated[Path | None, Option(help="A Markdown file whose tables to refresh.")] = None,
     baseline: Annotated[Path | None, Option(help="Fail if a speedup is below this results.json's.")] = None,
-    tolerance: Annotated[
-        float, Option(min=0, max=1, help="The fraction by which a speedup may fall.")
-    ] = 0.15,
+    tolerance: Annotated[float, Option(min=0, max=1, help="How far a speedup may fall: 0.15 is 15%.")] = 0.15,
 ) -> None:
     """Time minidl's backends and other libraries (the peers), and check that their results agree."""
     axes: dict[str, Any] = {
-        "networks": model and _words(model),
-        "optimizers": optimizer and _words(optimizer),
-        "dtypes": dtype and _words(dtype),
-        "batch_sizes": batch_size and _sizes(batch_size, "--batch-size"),
-        "input_shape": input_shape and _sizes(input_shape, "--input-shape"),
+        "networks": words(model),
+        "optimizers": words(optimizer),
+        "dtypes": words(dtype),
+        "batch_sizes": _sizes(batch_size, "--batch-size"),
+        "input_shape": _sizes(input_shape, "--input-shape"),
     }
-    axes = {name: values for name, values in axes.items() if values}
-    options = Options(only, peers, compile, seconds, data_dir, _words(backend), **axes)
+    axes = {name: tuple(values) for name, values in axes.items() if values}
+    backends = tuple(words(backend, Options.backends))
+    options = Options(only, peers, compile, seconds, data_dir, backends, **axes)
     names = suites or (["backends"] if axes else ["sgd", "backends"])
     names = list(dict.fromkeys(name for asked in names for name in GROUPS.get(asked, [asked])))
     if unknown := [name for name in names if name not in SUITES]:
         raise ValueError(f"unknown suite {unknown[0]!r}: choose from {', '.join([*SUITES, *GROUPS])}")
     if axes and "backends" not in names:
         raise ValueError("--model, --optimizer, --dtype and --batch-size are for `backends` alone")
-    if unknown := [name for name in options.backends if name not in ("numba", "numpy", "cupy")]:
+    if unknown := [name for name in options.backends if name not in Options.backends]:
         raise ValueError(f"unknown backend {unknown[0]!r}: choose from numba, numpy, cupy")
     earlier = _read(baseline) if baseline else None
 
@@ -121,14 +119,10 @@ def bench(
         sys.exit("\n".join(fallen))
 
 
-def _words(listed: str) -> tuple[str, ...]:
-    return tuple(word.strip() for word in listed.split(","))
-
-
-def _sizes(listed: str, option: str) -> tuple[int, ...]:
-    if not all(word.isdecimal() and int(word) > 0 for word in _words(listed)):
+def _sizes(listed: str | None, option: str) -> list[int]:
+    if not all(word.isdecimal() and int(word) > 0 for word in words(listed)):
         raise ValueError(f"{option} takes positive whole numbers, not {listed!r}")
-    return tuple(map(int, _words(listed)))
+    return [int(word) for word in (listed or "").split(",") if word.strip()]
 
 
 def _run(name: str, options: Options) -> Table | None:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from minidl.tasks.reports import style
 from minidl.tasks.reports.table import Table, cell_text
 
 
@@ -39,8 +40,6 @@ def plot(table: Table, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    from minidl.tasks.reports import style
-
     series: dict[str, dict[str, float]] = {}
     for name, row in table.rows.items():
         case, _, contender = name.partition(": ")
@@ -53,9 +52,7 @@ def plot(table: Table, path: Path) -> None:
         figure = Figure(figsize=(8, 1.4 + 0.3 * len(cases)), layout="constrained")
         axes = figure.subplots()
         for (contender, values), marker in zip(series.items(), itertools.cycle("osD^vP*X")):
-            axes.scatter(
-                list(values.values()), [cases.index(c) for c in values], marker=marker, label=contender
-            )
+            axes.scatter([*values.values()], [*map(cases.index, values)], marker=marker, label=contender)
         if "speedup" in table.plot:
             axes.axvline(1, color="grey")
         axes.set_yticks(range(len(cases)), [style.literal(case) for case in cases])

@@ -7,12 +7,17 @@ import time
 import tracemalloc
 from collections.abc import Callable
 
+import gymnasium as gym
 import numpy as np
 
 from minidl import optim
 from minidl.bench.harness.process import isolated
 from minidl.bench.harness.suite import Options, Skipped, require
+from minidl.tasks import rl
 from minidl.tasks.reports.table import Row, Table
+from minidl.tasks.rl.flappy import FLAPPY_BIRD
+from minidl.tasks.rl.games import FLAPPY
+from minidl.tasks.rl.replay import ReplayBuffer
 from minidl.tasks.runs.results import Settings
 
 STEPS, ROUNDS = 6000, 3
@@ -21,7 +26,6 @@ TRANSITIONS = 100_000
 
 
 def suite(options: Options) -> Table:
-    require("gymnasium")
     cases: dict[str, Callable[[], Row]] = {
         "cartpole training": lambda: _training(options),
         "flappy frames with observations": lambda: {"minidl steps/s": isolated(_frames_per_second)},
@@ -50,8 +54,6 @@ def _training(options: Options) -> Row:
 
 def _our_steps_per_second() -> float:
     """The loop behind `minidl train`, with its logging, by the wall clock from one update to the last."""
-    from minidl.tasks import rl
-
     own = rl.DQNSettings()
     agent = {"epsilon_start": EPSILON, "epsilon_end": EPSILON, "evaluation_episodes": 1, "fresh_episodes": 1}
     steps = own.warmup + own.train_every + STEPS
@@ -69,14 +71,11 @@ def _our_steps_per_second() -> float:
 
 def _peer_steps_per_second() -> float:
     require("stable_baselines3")
-    import gymnasium as gym
     import torch
     from stable_baselines3 import DQN
     from stable_baselines3.common.vec_env import DummyVecEnv
 
-    from minidl.tasks.rl import DQNSettings
-
-    own = DQNSettings()
+    own = rl.DQNSettings()
 
     def seconds_per_step(threads: int, fused: bool, steps: int) -> float:
         torch.set_num_threads(threads)
@@ -108,10 +107,6 @@ def _peer_steps_per_second() -> float:
 
 def _frames_per_second() -> float:
     """Random play through `gymnasium.make`'s wrappers, resets included."""
-    import gymnasium as gym
-
-    from minidl.tasks.rl.flappy import FLAPPY_BIRD
-
     env = gym.make(FLAPPY_BIRD)
     env.reset(seed=0)
     flaps = (np.random.default_rng(0).random(20_000) < 0.08).astype(int).tolist()
@@ -124,9 +119,6 @@ def _frames_per_second() -> float:
 
 def _buffer_megabytes() -> float:
     """All that is allocated to hold that many transitions, in episodes as short as a beginner's."""
-    from minidl.tasks.rl.games import FLAPPY
-    from minidl.tasks.rl.replay import ReplayBuffer
-
     frame, _ = FLAPPY.make().reset(seed=0)
     episode_length = 16
     tracemalloc.start()

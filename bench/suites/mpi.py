@@ -54,18 +54,11 @@ def suite(options: Options) -> Table:
     if failed := [job.stderr for job in jobs if job.returncode]:
         raise ChildProcessError(f"an MPI job failed\n{failed[0]}")
     one, two = (json.loads(job.stdout) for job in jobs)
-    rows: dict[str, Row] = {
-        name: {
-            "1 rank ms": one[name]["ms"],
-            "2 ranks ms": two[name]["ms"],
-            "speedup": one[name]["ms"] / two[name]["ms"],
-            "1 rank gradients": one[name]["gradients"],
-            "2 ranks gradients": two[name]["gradients"],
-            "1 rank loss": one[name]["loss"],
-            "2 ranks loss": two[name]["loss"],
-        }
-        for name in names
-    }
+    rows: dict[str, Row] = {name: {} for name in names}
+    for name, row in rows.items():
+        for quantity in one[name]:
+            row |= {f"1 rank {quantity}": one[name][quantity], f"2 ranks {quantity}": two[name][quantity]}
+            row["speedup"] = one[name]["ms"] / two[name]["ms"]
     note = (
         "Times, and gradients on each rank, are for one step; the loss is on 2,000 test images at the end. "
         "The ranks split each batch, except with the parallel search. "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import time
+import timeit
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -106,16 +106,14 @@ def parallel_speedup(runner: Runner, settings: Settings, samples: int = 64) -> f
     data, model = runner.datasets[settings.task], runner.model(settings)
     assert model
     batch, w = Objective(model, MSE(), data.x_train[:samples], data.y_train[:samples]), model.params
-    singles = [batch.batch(slice(n, n + 1)) for n in range(samples)]
+    singles = [batch.batch(slice(n, n + 1)) for n in range(len(batch))]
 
     def seconds(work: Callable[[], object]) -> float:
-        times = []
-        for _ in range(4):  # The fastest counts, and the first may compile.
-            start = time.perf_counter()
+        def run() -> None:
             work()
             model.backend.synchronize()
-            times.append(time.perf_counter() - start)
-        return min(times)
+
+        return min(timeit.repeat(run, number=1, repeat=4))  # The first may compile.
 
     with model.backend.training():
         together = seconds(lambda: batch.gauss_newton(w, solver="sample").J)
