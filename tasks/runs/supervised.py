@@ -6,12 +6,14 @@ import math
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 
 from minidl import History, Loss, Objective, Sequential
 from minidl.interfaces import Stepper
 from minidl.optim import Optimizer
+from minidl.samples import Augment
 from minidl.tasks.data import Dataset
 from minidl.tasks.runs import ranks
 from minidl.tasks.runs.checkpoint import Checkpoint, peak_memory
@@ -48,9 +50,9 @@ def run(
             for name, value in zip(("loss", "accuracy"), samples.evaluate(model.params))
         }
 
-    return train(
-        settings, optimizer, objective, evaluate, lambda: data.in_user_units(model), checkpoint, progress
-    )
+    augment = data.augment if (settings.batch_size or math.inf) < len(objective) else None
+    model_to_save = partial(data.in_user_units, model)
+    return train(settings, optimizer, objective, evaluate, model_to_save, checkpoint, progress, augment)
 
 
 def train(
@@ -61,6 +63,7 @@ def train(
     model_to_save: Callable[[], Sequential],
     checkpoint: Checkpoint | None,
     progress: Progress,
+    augment: Augment | None = None,
 ) -> RunResult:
     """Descend any objective. `evaluate` gives the next point of each curve, "train_loss" among them."""
     model, history = objective.model, History()
@@ -99,7 +102,7 @@ def train(
             steps=sys.maxsize if settings.seconds else settings.steps,
             batch_size=settings.batch_size,
             seed=settings.seed,
-            augment=data.augment if (settings.batch_size or math.inf) < len(objective) else None,
+            augment=augment,
             callback=after_step,
             history=history,
         )
