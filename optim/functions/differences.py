@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Stencil:
     def flat(self) -> bool:
         return not (self.linear.any() or self.quadratic.any())
 
-    @property
+    @cached_property
     def error(self) -> float:
         """The cubic term, relative to the other two."""
         signal = largest(self.linear) + largest(self.quadratic)
@@ -75,12 +75,12 @@ def stencil(F: Callable[[float], Array], x: float, value: Array, h: float) -> St
             continue
         point = x + t * h
         change = F(point) - value
-        if not np.isfinite(change).all():
+        if not math.isfinite(largest(change)):
             outside.append(t)
             continue
         nodes.append((point - x) / h)  # not quite t, because `point` was rounded
         secants.append(change / nodes[-1])
-        if len(nodes) == 2 and not np.any(secants):
+        if len(nodes) == 2 and not (secants[0].any() or secants[1].any()):
             return Stencil(h, *np.zeros((3, *value.shape)))
         if len(nodes) == 3:  # Newton's divided differences
             (a, b, c), (Fa, Fb, Fc) = nodes, secants
@@ -162,7 +162,7 @@ class Differences:
             F = partial(self._along, x, i)
             column = self._quick(F, i, xi, value) if self._step_holds(i, xi) else None
             columns.append(self._measure(F, i, xi, value) if column is None else column)
-        return np.stack(columns, axis=-1)
+        return np.array(columns).T
 
     def refine(self, accuracy: Accuracy) -> None:
         """Work to this accuracy from now on, and find every step afresh at the next point."""

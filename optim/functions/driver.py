@@ -80,7 +80,8 @@ def run(
     x, history, progress = x.copy(), History(earlier or ()), Progress()
     step: Step | None = None
     best = problem.keep(x), x.copy()
-    verdict = None
+    verdict = hess_inv = None
+    inverse_hessian = getattr(optimizer, "inverse_hessian", lambda: None)
     try:
         while verdict is None:
             known = problem.with_derivative(problem.keep(x), x)
@@ -94,13 +95,16 @@ def run(
                 step,
             )
             if not math.isfinite(f + here.grad_norm) or (step and not step.valid):
-                verdict = Verdict(Status.NOT_FINITE, not_finite(f, history))
+                verdict = Verdict(Status.NOT_FINITE, not_finite(known.output, history))
                 break
             best = known, here.x
             stop = step and callback and callback(replace(here, step=copy(step)))
             if step or not earlier:
                 history.append(here if x.size <= MAX_WITH_VECTORS else without_vectors(here))
 
+            # The last steps change f by rounding alone. They may spoil the estimate, or discard it.
+            if x.size <= MAX_WITH_VECTORS and f < progress.f - 1e-12 * abs(f):
+                hess_inv = inverse_hessian()
             verdict = test(here, progress.stuck(here))
             if problem.iterate is not known:  # the test has refined the finite differences
                 best, problem, progress = (problem.iterate, here.x), problem.renewed(), Progress(f)
@@ -119,14 +123,17 @@ def run(
 
     known, x = best
     jac = np.full((*known.output.shape, x.size), np.nan) if known.derivative is None else known.derivative
-    hess_inv = optimizer.inverse_hessian() if hasattr(optimizer, "inverse_hessian") else None
+    hess_inv = inverse_hessian() if hess_inv is None else hess_inv
     counts = max(len(history) - 1, 0), problem.nfev, problem.njev, problem.nhev
     return Result(x.copy(), known.output, jac, *verdict, *counts, history, hess_inv)
 
 
-def not_finite(f: float, history: History) -> str:
-    what = "a derivative" if math.isfinite(f) else "the function"
+def not_finite(output: Array, history: History) -> str:
+    bad = np.flatnonzero(~np.isfinite(output))
+    what = "a derivative" if not bad.size else f"residual {bad[0]}" if output.ndim else "the function"
     where = f"one step after f = {history[-1].fun:.3g}" if history else "at x0"
+    if not bad.size and not math.isfinite(np.vdot(output, output)):
+        return f"the values are too large for float64 {where}"
     return f"{what} is not finite (NaN or infinite) {where}"
 
 

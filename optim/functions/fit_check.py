@@ -4,18 +4,19 @@ That step removes the part of r that lies in the range of J. `gtol` bounds that 
 need a survey of f only where J has lost rank, or the optimizer is stuck.
 """
 
+import math
 from itertools import zip_longest
 
 import numpy as np
 
 from minidl.interfaces import Array
-from minidl.optim.functions.differences import Accuracy
+from minidl.optim.functions.differences import Accuracy, largest
 from minidl.optim.functions.driver import Verdict
 from minidl.optim.functions.jacobian import JacobianCurvature
 from minidl.optim.functions.problems import Residuals
 from minidl.optim.functions.results import Iterate, Status
 from minidl.optim.functions.stopping import AT_MINIMUM, Path, stalled
-from minidl.optim.functions.survey import Shape, Survey
+from minidl.optim.functions.survey import Shape, Survey, arbitrary
 
 FLAT = "the residuals do not change near x: try another start"
 
@@ -33,10 +34,12 @@ class FitTest:
         problem, x = self.problem, here.x
         self.path.visit(x)
         G = problem.gauss_newton(x)
-        size = np.linalg.norm(G.r)
+        size = np.linalg.norm(G.r) or largest(G.r)  # the squares of tiny residuals may underflow
         self.exact = bool(size <= G.rounding) or self.path.exact_zero(problem.value, x, 1e-10) is not None
         if self.exact:
             return AT_MINIMUM
+        if G.value == 0:
+            return Verdict(Status.STALLED, "the residuals are too small to square in float64: scale them up")
         settled = self.settled(G)
         for accuracy in (Accuracy.CENTRAL, Accuracy.BEST):
             if (settled or stuck) and problem.refine(x, accuracy):
@@ -45,7 +48,7 @@ class FitTest:
             if settled or stuck:
                 self.full_rank = G.spectrum.rank == G.free.sum()
                 self.exact = bool(size <= 10 * G.rounding)
-            if settled and (self.full_rank or self.exact):
+            if settled and (self.exact or (self.full_rank and self.jac_is_right(G))):
                 return AT_MINIMUM
         if not (settled or stuck):
             return None
@@ -55,7 +58,8 @@ class FitTest:
 
     def settled(self, G: JacobianCurvature) -> bool:
         """Whether the Gauss-Newton step is too small to matter."""
-        allowed = self.gtol * np.linalg.norm(G.r) + G.rounding
+        # A residual that no variable acts on must not make the others look small.
+        allowed = self.gtol * math.sqrt(G.r**2 @ (abs(G.J) @ G.free > 0)) + G.rounding
         # One column at a time is enough to say no, and saves the singular values.
         norms = np.sqrt(G.diagonal())
         generous = allowed + 10 * self.tolerance * (norms @ self.path.sizes())
@@ -68,19 +72,41 @@ class FitTest:
         p = -spectrum.Vt[kept].T @ (removable / spectrum.sigma[kept]) / spectrum.norms
         return self.path.negligible(p, G.x, norms * G.free, self.tolerance)
 
+    def jac_is_right(self, G: JacobianCurvature) -> bool:
+        """The values of f along one line are enough to expose a wrong Jacobian."""
+        spectrum = G.spectrum
+        if not (self.problem.jac and spectrum.rank):
+            return True
+        v = (arbitrary(len(spectrum.sigma)) / np.maximum(spectrum.sigma, spectrum.noise)) @ spectrum.Vt
+        survey = Survey(self.problem.value, G.x, [v / spectrum.norms], self.path.sizes())
+        return self.nothing_to_gain(G, survey)
+
+    def nothing_to_gain(self, G: JacobianCurvature, survey: Survey) -> bool:
+        # Large residuals bend f in a way that J does not show, so a survey may find a little more than J.
+        allowed = (10 * self.gtol * np.linalg.norm(G.r) + 10 * G.rounding) ** 2
+        tiny = self.path.negligible(survey.step, G.x, G.spectrum.norms, 1e-10)
+        return (
+            bool(survey.fall <= allowed)
+            or (tiny and len(survey.bowls) == len(survey.axes))
+            or survey.at_bottom()
+        )
+
     def confirmed(self, G: JacobianCurvature) -> bool:
         """Whether a survey finds a minimum. If not, `objection` says why."""
         spectrum = G.spectrum
         dead = G.free & ~spectrum.alive
-        directions = np.vstack([spectrum.Vt / spectrum.norms, np.diag(dead)[dead]])
+        directions = [
+            *spectrum.Vt / spectrum.norms,
+            *(np.eye(1, dead.size, i)[0] for i in np.flatnonzero(dead)),
+        ]
         survey = Survey(self.problem.value, G.x, directions, self.path.sizes())
         self.lowest = survey.lowest()
         objection = survey.objection()
-        if objection and Shape.SLOPE not in survey.shapes and len(directions):
+        if objection and Shape.SLOPE not in survey.shapes:
             self.objection = objection
             return False
         self.objection = stalled(self.problem) if spectrum.rank else FLAT
-        if objection or not (survey.fall <= self.gtol**2 * G.value or survey.at_bottom()):
+        if objection or not self.nothing_to_gain(G, survey):
             return False
         # Along a direction that J is blind to, f may still have a clear minimum, or be constant.
         silent = [axis for axis, kept in zip_longest(survey.axes, spectrum.nonzero) if not kept]

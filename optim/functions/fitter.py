@@ -32,7 +32,7 @@ class Fitter:
     def __init__(self, x0: Array, scaling: str, held: Array = None) -> None:
         self.x0, self.scaling, self.held = x0, scaling, held
         self.start_sizes, self.effects = abs(x0), np.zeros_like(x0)
-        self.second_order = SecondOrderTerm(x0.size)
+        self.second_order = SecondOrderTerm()
         self.steps = 0
         self.radius = math.nan
         self.straight = False  # whether the last step was undamped, and went about as predicted

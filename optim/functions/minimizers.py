@@ -53,22 +53,27 @@ def minimize(
     """
     x, optimizer = start_vector(x0), optimizer_for(method)
     problem = Function(fun, jac, args=args, hess=hess, hessp=hessp, max_evals=max_evals)
-    test = MinimumTest(problem, x) if gtol is None else GradientTest(problem, within("gtol", gtol, 0))
-    result = run(problem, x, optimizer, test, max_iter, callback)
-    if isinstance(method, str) and isinstance(optimizer, LBFGS | BFGS | ConjugateGradient):
-        for _ in range(MAX_RESCALINGS):
-            if not (result.status is Status.STALLED and isinstance(test, MinimumTest) and test.survey):
-                break
-            rescaled = Rescaled(optimizer_for(method), problem, result.x, test.survey, test.path.sizes())
-            before, result = (
-                result,
-                run(problem, result.x, rescaled, test, max_iter, callback, result.history),
-            )
-            if not result.fun < before.fun:
-                break
+    if gtol is not None:
+        result = run(
+            problem, x, optimizer, GradientTest(problem, within("gtol", gtol, 0)), max_iter, callback
+        )
+        return replace(result, fun=float(result.fun))
+
+    can_rescale = isinstance(method, str) and isinstance(optimizer, LBFGS | BFGS | ConjugateGradient)
+    test = MinimumTest(problem, x, can_rescale)
+    result, before = run(problem, x, optimizer, test, max_iter, callback), np.inf
+    for _ in range(MAX_RESCALINGS * can_rescale):
+        if not (result.status is Status.STALLED and test.survey and result.fun < before):
+            break
+        rescaled = Rescaled(optimizer_for(method), problem, result.x, test.survey, test.path.sizes())
+        before, result = (
+            result.fun,
+            run(problem, result.x, rescaled, test, max_iter, callback, result.history),
+        )
     return replace(result, fun=float(result.fun))
 
 
+@np.errstate(all="ignore")  # an overflow becomes the status
 def least_squares(
     residuals: Callable[..., Any],
     x0: Any,
@@ -104,7 +109,7 @@ def least_squares(
         result = best_fit(problem, x, gtol, max_iter, callback)
     else:
         result = run(problem, x, optimizer, FitTest(problem, x, gtol), max_iter, callback)
-    if not np.isfinite(result.jac).all():
+    if not np.isfinite(np.linalg.norm(result.jac)):
         return LeastSquaresResult(**vars(result))
     spectrum = Spectrum(result.jac, problem.errors(x.size))
     names = [f"x[{i}]" for i in np.flatnonzero(spectrum.undetermined())]

@@ -9,24 +9,22 @@ from minidl.interfaces import Array
 from minidl.optim.functions.differences import EPS, Accuracy, largest
 from minidl.optim.functions.driver import Verdict
 from minidl.optim.functions.problems import PlainProblem
-from minidl.optim.functions.results import Iterate
+from minidl.optim.functions.results import Iterate, Status
 from minidl.optim.functions.stopping import AT_MINIMUM, Path, stalled
-from minidl.optim.functions.survey import Shape, Survey
+from minidl.optim.functions.survey import Shape, Survey, arbitrary
 
-MAX_DENSE = 50  # variables; with more, the check looks along a few directions only
+# With more variables than this, the whole Hessian costs too much, and we look along a few directions only.
+MAX_DENSE = 50
+MAX_DENSE_WITHOUT_JAC = 20
 CG_ITERATIONS = 10
-
-
-def arbitrary(n: int) -> Array:
-    """A direction that no problem is likely to treat in a special way."""
-    return np.random.default_rng(0).normal(size=n)
 
 
 class MinimumTest:
     tolerance = 1e-8
 
-    def __init__(self, problem: PlainProblem, x: Array) -> None:
-        self.problem, self.path = problem, Path(x)
+    def __init__(self, problem: PlainProblem, x: Array, can_rescale: bool = False) -> None:
+        """can_rescale: whether it helps to call a slow run stalled, because it will go on in better units."""
+        self.problem, self.path, self.can_rescale = problem, Path(x), can_rescale
         self.threshold = math.nan  # the next survey is made when the gradient falls to this
         self.survey: Survey | None = None
         self.iterations = 0
@@ -42,12 +40,16 @@ class MinimumTest:
             return None
         if problem.refine(x, Accuracy.CENTRAL):
             gradient = largest(problem.derivative(x))
-            if gradient > self.threshold:
+            if gradient > self.threshold and not overdue:
                 return None
         self.threshold = min(self.threshold, gradient / 100) if gradient else -1.0
 
         if not (self.survey and np.array_equal(self.survey.x, x)) and self.confirmed(here):
             return AT_MINIMUM
+        sizes = self.path.sizes()
+        if overdue and self.can_rescale and sizes.max() > 1e6 * sizes.min():
+            self.can_rescale = False
+            return Verdict(Status.STALLED, self.why_not())
         if stuck:
             problem.refine(x, Accuracy.BEST)
         return None
@@ -55,7 +57,7 @@ class MinimumTest:
     def confirmed(self, here: Iterate) -> bool:
         """Survey each variable alone, which gives their units, and then the principal axes in those units."""
         x, sizes = here.x, self.path.sizes()
-        if x.size > MAX_DENSE:
+        if self.problem.jac and x.size > MAX_DENSE:
             return self.passes(here, self.few_directions(x, sizes), 1 / sizes)
         if self.problem.jac and self.plain_to_see(here):
             return True
@@ -63,7 +65,10 @@ class MinimumTest:
         weights = np.array([math.sqrt(a.c) / largest(a.direction) if a.bowl else 0.0 for a in alone.axes])
         if not self.accepts(here, alone, weights):
             return False
-        return x.size == 1 or self.passes(here, self.principal_axes(x, weights, sizes), weights)
+        units = np.where(weights > 0, 1 / weights, sizes)
+        few = not self.problem.jac and x.size > MAX_DENSE_WITHOUT_JAC
+        directions = self.few_directions if few else self.principal_axes
+        return x.size == 1 or self.passes(here, directions(x, units), weights)
 
     def plain_to_see(self, here: Iterate) -> bool:
         """A short cut with the user's gradient, where the Hessian is clearly positive definite."""
@@ -95,20 +100,19 @@ class MinimumTest:
         there = Survey(self.problem.value, zero, np.array([a.direction for a in survey.axes]), path.sizes())
         return there.fall == 0 and there.objection() is None
 
-    def principal_axes(self, x: Array, weights: Array, sizes: Array) -> Array:
+    def principal_axes(self, x: Array, units: Array) -> Array:
         """The Hessian's eigenvectors, as rows. A variable that it does not involve stays on its own axis."""
-        units = np.where(weights > 0, 1 / weights, sizes)
         H = np.nan_to_num(units * self.problem.hessian(x) * units[:, None], posinf=0, neginf=0)
         vectors, involved = np.eye(x.size), np.ix_(H.any(axis=0), H.any(axis=0))
         vectors[involved] = np.linalg.eigh(H[involved])[1]
         return vectors.T * units
 
-    def few_directions(self, x: Array, sizes: Array) -> Array:
-        """A rough Newton step, found in units of the variables' sizes, and one arbitrary direction."""
-        g = sizes * self.problem.value_and_grad(x)[1]
-        H = LinearOperator((x.size, x.size), lambda u: sizes * self.problem.hvp(x, sizes * u), dtype=float)
+    def few_directions(self, x: Array, units: Array) -> Array:
+        """A rough Newton step, found in these units, and one arbitrary direction."""
+        g = units * self.problem.value_and_grad(x)[1]
+        H = LinearOperator((x.size, x.size), lambda u: units * self.problem.hvp(x, units * u), dtype=float)
         u = cg(H, g / (largest(g) or 1), maxiter=CG_ITERATIONS)[0]
-        return sizes * np.array([u] * bool(np.isfinite(u).all() and u.any()) + [arbitrary(x.size)])
+        return units * np.array([u] * bool(np.isfinite(u).all() and u.any()) + [arbitrary(x.size)])
 
     def why_not(self) -> str:
         objection = self.survey and self.survey.objection()

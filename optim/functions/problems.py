@@ -75,6 +75,8 @@ class PlainProblem(ABC):
         for name, given in {"hess": hess, "hessp": hessp}.items():
             if not (given is None or callable(given)):
                 raise TypeError(f"{name} must be a function, or None for finite differences, not {given!r}")
+        if isinstance(max_evals, float) and max_evals.is_integer():  # such as 1e4
+            max_evals = int(max_evals)
         require_whole(1, max_evals=max_evals)
         self.fun, self.jac, self.hess, self.hessp = fun, jac, hess, hessp
         self.args = args if isinstance(args, tuple) else (args,)

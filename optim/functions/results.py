@@ -108,7 +108,7 @@ class Result:
     """Calls of `hess` or `hessp`."""
     history: History
     hess_inv: Any = None
-    """A quasi-Newton method's last estimate of the inverse Hessian."""
+    """A quasi-Newton method's estimate of the inverse Hessian, or None if it has learned nothing."""
 
     @property
     def success(self) -> bool:
@@ -148,6 +148,7 @@ class LeastSquaresResult(Result):
         return float(np.vdot(self.fun, self.fun)) / 2
 
     @property
+    @np.errstate(all="ignore")
     def grad(self) -> Array:
         """Jᵀr."""
         return self.jac.T @ self.fun

@@ -11,20 +11,24 @@ This is the update of Dennis, Gay and Welsch (1981). Nocedal and Wright (2006), 
 
 import numpy as np
 
+from minidl.interfaces import Array
 from minidl.optim.functions.jacobian import JacobianCurvature
 
 SLOW = 0.2  # Gauss-Newton is doing well as long as each step lowers f by more than this fraction
 
 
 class SecondOrderTerm:
-    def __init__(self, n: int) -> None:
-        self.S = np.zeros((n, n))
+    def __init__(self) -> None:
+        self.S: Array = None
         self.useful = False
         """Whether the last step made slow progress, and G + S predicted its fall better than G."""
 
     def learn(self, before: JacobianCurvature, after: JacobianCurvature) -> None:
+        m, n = after.J.shape
+        if m < n:  # S would take more memory than J, and such a fit is usually exact
+            return
         s, y = after.x - before.x, after.gradient - before.gradient
-        z, S = (after.J - before.J).T @ after.r, self.S
+        z, S = (after.J - before.J).T @ after.r, np.zeros((n, n)) if self.S is None else self.S
         fall = before.value - after.value
         surprise = -s @ (before.gradient + before @ s / 2) - fall  # by how much G's prediction was too high
         self.useful = fall < SLOW * before.value and abs(surprise - s @ S @ s / 2) < abs(surprise)

@@ -17,6 +17,11 @@ from minidl.interfaces import Array
 from minidl.optim.functions.differences import EPS, FAR, FIRST_STEP, USABLE, best_stencil, largest, stencil
 
 
+def arbitrary(n: int) -> Array:
+    """A direction that no problem is likely to treat in a special way."""
+    return np.random.default_rng(0).normal(size=n)
+
+
 class Shape(Enum):
     """What f does along one axis."""
 

@@ -81,9 +81,22 @@ def test_a_minimum_does_not_depend_on_the_units_of_x_or_f(seed):
     units, unit, floor = 10 ** rng.uniform(-15, 15, 2), 10 ** rng.uniform(-15, 15), seed % 2
     jac = (lambda x: unit * rosenbrock_gradient(x / units) / units) if seed % 4 < 2 else None
     method = ("lbfgs", "bfgs", "cg")[seed % 3]
-    found = optim.minimize(lambda x: unit * (floor + rosenbrock(x / units)), START * units, jac, method)
+    found = optim.minimize(lambda x: unit * (floor + rosenbrock(x / units)), [-1.2, 0.5] * units, jac, method)
     assert found.success
     np.testing.assert_allclose(found.x / units, 1, rtol=1e-6)
+
+
+def test_many_variables_in_different_units():
+    rng = np.random.default_rng(0)
+    A, y, units = rng.normal(size=(200, 60)), rng.normal(size=200), 10 ** rng.uniform(-8, 8, 60)
+    J = A / units
+    found = optim.minimize(lambda x: np.sum((J @ x - y) ** 2), units, lambda x: 2 * J.T @ (J @ x - y))
+    assert found.success
+    np.testing.assert_allclose(found.x / units, np.linalg.lstsq(A, y)[0], atol=1e-6)
+
+
+def test_residuals_whose_squares_underflow_are_no_exact_fit():
+    assert not optim.least_squares(lambda x: 1e-170 * (x - 1), [0]).success
 
 
 @pytest.mark.parametrize("method", ["lbfgs", "BFGS"])
@@ -140,6 +153,14 @@ def test_a_stationary_point_is_not_enough(fun, x0, jac, cause):
     assert not found.success
     assert cause in found.message
     assert ("jac" in found.message) == (cause == "jac")
+
+
+def test_a_jacobian_that_is_nearly_right_is_no_success():
+    def jac(x):
+        return np.column_stack([exp(-x[1] * T), -x[0] * T**1.1 * exp(-x[1] * T), np.ones_like(T)])
+
+    found = fit(decay, T, (3, 0.7, 1), (1, 1, 1), 0.1, jac=jac)
+    assert found.status == "stalled" and "check that jac" in found.message
 
 
 def test_a_fit_that_no_derivative_can_guide_is_no_success():

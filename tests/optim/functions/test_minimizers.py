@@ -29,7 +29,8 @@ def test_finite_differences_give_the_same_path(name):
     exact = path(optim.make(name), Residuals(residuals, jacobian), x0, steps)
     assert abs(exact[-1] - x0).max() > 1e-3
     np.testing.assert_allclose(path(optim.make(name), forward, x0, steps), exact, rtol=0, atol=2e-3)
-    tolerance = 1e-5 if name in mgh.NEED_HESSIAN else 1e-7  # their Hessian is a difference of differences
+    # A Hessian is a difference of differences, and SOAP's first eigenvectors are ill-determined.
+    tolerance = 1e-5 if name in (*mgh.NEED_HESSIAN, "soap") else 1e-7
     np.testing.assert_allclose(path(optim.make(name), central, x0, steps), exact, rtol=0, atol=tolerance)
 
 

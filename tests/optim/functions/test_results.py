@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from minidl import optim
 from tests.optim.problems import START, rosenbrock, rosenbrock_gradient, valley
@@ -24,3 +25,12 @@ def test_a_long_history_prints_both_ends():
 def test_the_history_of_a_large_problem_keeps_no_vectors():
     last = optim.minimize(lambda x: x @ x, np.ones(1001), lambda x: 2 * x).history[-1]
     assert last.x is last.grad is last.direction is None
+
+
+@pytest.mark.parametrize("method", ["BFGS", "L-BFGS-B"])
+@pytest.mark.parametrize("units", [np.ones(2), np.array([1e-12, 1e9])])
+def test_hess_inv_outlives_the_last_steps_which_are_all_rounding(method, units):
+    H = optim.minimize(lambda x: 1e3 + rosenbrock(x / units), [-1.2, 0.5] * units, method=method).hess_inv
+    dense = H if method == "BFGS" else H.todense()
+    np.testing.assert_allclose(dense / np.outer(units, units), [[0.5, 1], [1, 2.005]], rtol=0.2)
+    np.testing.assert_allclose(H @ (1 / units), dense @ (1 / units))
