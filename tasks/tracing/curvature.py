@@ -16,15 +16,15 @@ POSITIVE, NEGATIVE = "#0072B2", "#b2182b"
 
 def spectra(landscape: Landscape, runs: Sequence[Run]) -> Picture:
     """Every eigenvalue along the run that ended lowest."""
-    run, problem = min(runs, key=lambda run: run.values[-1]), landscape.problem()
+    run = min(runs, key=lambda run: run.values[-1])
     # With no derivatives given, a Hessian costs about 4n² evaluations.
     is_costly = not landscape.derivatives.get("jac") and len(landscape.start) > 30
     iterations = np.unique(np.linspace(0, run.result.nit, 4 if is_costly else SNAPSHOTS).round().astype(int))
     points = run.points[iterations]
     with np.errstate(all="ignore"):
-        matrices = {"Hessian ∇²f": [problem.hessian(x) for x in points]}
+        matrices = {"Hessian ∇²f": [landscape.problem().hessian(x) for x in points]}
         if landscape.is_least_squares:
-            matrices["Gauss-Newton JᵀJ"] = [problem.gauss_newton(x).dense() for x in points]
+            matrices["Gauss-Newton JᵀJ"] = [landscape.problem().gauss_newton(x).dense() for x in points]
 
     figure = picture(landscape.name, "curvature along the lowest path", 4.2 * len(matrices) + 0.8, 3.9)
     panels = figure.subplots(1, len(matrices), sharey=True, squeeze=False)[0]

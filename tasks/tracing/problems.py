@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from minidl.tasks.runs import plugins
 
 Map: TypeAlias = Callable[[Array], Any]
 
+OUTSIDE_DOMAIN = ValueError, ArithmeticError
 MAX_VARIABLES = 200
 """The pictures need the dense Hessian at many points."""
 
@@ -46,9 +48,13 @@ class Landscape:
         return (Residuals if self.is_least_squares else Function)(self.fun, **self.derivatives)
 
     def values(self, points: Iterable[Any]) -> Array:
-        problem = self.problem()
-        with np.errstate(all="ignore"):
-            return np.array([problem.value(np.array(x, dtype=float)) for x in points])
+        """f at each point. A picture may reach beyond the function's domain, and there f is NaN."""
+        problem, values = self.problem(), []
+        for x in points:
+            values.append(np.nan)
+            with np.errstate(all="ignore"), suppress(*OUTSIDE_DOMAIN):
+                values[-1] = problem.value(np.array(x, dtype=float))
+        return np.array(values)
 
     def solve(self, optimizer: Stepper, x0: Any, **limits: Any) -> optim.Result:
         solve = optim.least_squares if self.is_least_squares else optim.minimize
@@ -149,10 +155,7 @@ def find(fun: Callable[..., Any] | str, x0: Any, **derivatives: Any) -> Landscap
         raise ValueError(f"{name} needs a starting point: x0 in Python, or --start 1,2 on the command line")
     if len(start) > MAX_VARIABLES:
         raise ValueError(f"trace takes at most {MAX_VARIABLES} variables, not {len(start)}")
-    for key, value in derivatives.items():
-        if key != "args" and callable(value):
-            derivatives[key] = _nan_outside_domain(value)
-    return Landscape(name, _nan_outside_domain(function), derivatives, start, lowest=None)
+    return Landscape(name, function, derivatives, start, lowest=None)
 
 
 def _built_in(name: str, start: list[float] | None, derivatives: dict[str, Any]) -> Landscape:
@@ -164,31 +167,3 @@ def _built_in(name: str, start: list[float] | None, derivatives: dict[str, Any])
     if start is not None and len(start) != len(landscape.start):
         raise ValueError(f"{name} has {len(landscape.start)} variables, but the start has {len(start)}")
     return landscape if start is None else replace(landscape, start=start)
-
-
-def _nan_outside_domain(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`math.log(-1)` raises an error where NumPy gives NaN, and pictures reach beyond a function's domain.
-
-    An error in the first call, which is at the start, is still raised.
-    """
-    undefined: list[Any] = []
-
-    def nan_like(value: Any) -> Any:
-        return (
-            tuple(map(nan_like, value))
-            if isinstance(value, tuple | list)
-            else np.full(np.shape(value), np.nan)
-        )
-
-    def call(*arguments: Any) -> Any:
-        try:
-            value = function(*arguments)
-        except (ValueError, ArithmeticError):
-            if not undefined:
-                raise
-            return undefined[0]
-        if not undefined:
-            undefined.append(nan_like(value))
-        return value
-
-    return call

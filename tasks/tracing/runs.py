@@ -141,8 +141,8 @@ def with_best_rate(run: Callable[..., Run]) -> Run:
     tried = {k: run_number(k) for k in range(-12, 2)}
     while True:
         k = min(tried, key=lambda k: _rank(tried[k], k))
-        starts_converged = tried[k].result.success and tried[k].result.nit == 0
-        if min(tried) < k < max(tried) or len(tried) == 60 or starts_converged:
+        cannot_move = tried[k].result.history[0].grad_norm == 0
+        if min(tried) < k < max(tried) or len(tried) == 60 or cannot_move:
             return tried[k]
         k += 1 if k == max(tried) else -1
         tried[k] = run_number(k)

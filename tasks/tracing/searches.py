@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.axes import Axes
 from minidl.interfaces import Array
 from minidl.optim import Armijo, SearchStep, StrongWolfe, Trial
 from minidl.tasks.tracing.drawing import Picture, legend_entries, picture
-from minidl.tasks.tracing.problems import Landscape
+from minidl.tasks.tracing.problems import OUTSIDE_DOMAIN, Landscape
 from minidl.tasks.tracing.runs import Run
 
 MAX_PANELS = 3
@@ -82,10 +83,13 @@ def _draw(top: Axes, bottom: Axes, landscape: Landscape, run: Run, iteration: in
 
 
 def _along(landscape: Landscape, x: Array, d: Array, alphas: Array) -> tuple[Array, Array]:
-    problem = landscape.problem()
-    with np.errstate(all="ignore"):
-        pairs = [problem.value_and_grad(x + alpha * d) for alpha in alphas]
-    return np.array([f for f, _ in pairs]), np.array([g @ d for _, g in pairs])
+    """φ and φ′ at each α."""
+    problem, (phi, slope) = landscape.problem(), np.full((2, len(alphas)), np.nan)
+    for i, alpha in enumerate(alphas):
+        with np.errstate(all="ignore"), suppress(*OUTSIDE_DOMAIN):
+            phi[i], g = problem.value_and_grad(x + alpha * d)
+            slope[i] = g @ d
+    return phi, slope
 
 
 def _mark(axes: Axes, trials: Sequence[Trial], accepted: float) -> None:

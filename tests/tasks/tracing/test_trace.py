@@ -101,6 +101,8 @@ def test_a_run_that_is_only_passing_a_saddle_has_not_ended_on_it():
 
 
 def test_a_function_that_raises_outside_its_domain_is_undefined_there(mine):
+    values = problems.find(f"{mine}:barrier", [5]).values([[-1], [1]])
+    assert np.array_equal(values, [np.nan, 1], equal_nan=True)
     assert run(f"{mine}:barrier", [5], "gd", lr=10).status == "not_finite"
     assert run(f"{mine}:barrier", [5], f"{mine}:Plain", lr=10).result.x == pytest.approx(1, abs=1e-5)
 
