@@ -21,8 +21,8 @@ from minidl.optim.line_search.newton import modified_newton_step
 def to_boundary(p: Array, d: Array, radius: float) -> Array:
     """p + τd with τ ≥ 0 and length Δ, for a p inside the region."""
     u = d / np.linalg.norm(d)
-    pu, room = float(p @ u), max(radius**2 - float(p @ p), 0.0)
-    return p + (math.sqrt(pu**2 + room) - pu) * u
+    pu, room = float(p @ u), max(radius * radius - float(p @ p), 0.0)
+    return p + (math.sqrt(pu * pu + room) - pu) * u
 
 
 def cauchy_point(B: Array, g: Array, radius: float) -> Array:

@@ -42,5 +42,5 @@ def exact_step(B: Array, g: Array, radius: float) -> Array:
         shifted += length**2 / (p**2 @ inverse) * (length - radius) / radius
 
     if sigma[0] < 0 and shifted[0] == 0:  # the hard case
-        p[0] = np.sqrt(max(radius**2 - length**2, 0))
+        p[0] = np.sqrt(max(radius * radius - length**2, 0))
     return Q @ p

@@ -144,3 +144,11 @@ def test_crosses_rosenbrocks_valley(method):
     result = optim.minimize(rosenbrock, START, rosenbrock_gradient, method, gtol=1e-8)
     assert result.success and result.nit < 70
     np.testing.assert_allclose(result.x, 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["dogleg", "trust-ncg", "trust-exact", "sr1"])
+def test_a_function_with_no_minimum_ends_with_a_status(method):
+    result = optim.minimize(
+        lambda x: x[0] + x[1] ** 2, [0, 1], lambda x: [1, 2 * x[1]], method, max_iter=1100
+    )
+    assert not result.success and result.fun < -1e6
