@@ -11,6 +11,7 @@ from minidl.backends.numba import blas, losses, matrices, program, recycling, up
 from minidl.backends.numba.compiler import CLOCK
 from minidl.backends.numba.fused import FusedStage
 from minidl.backends.numba.layers.base import has_twin
+from minidl.backends.numba.patches import PatchingStage
 from minidl.backends.reference import Backend
 from minidl.interfaces import Array, Shape
 from minidl.layers import Layer
@@ -42,8 +43,8 @@ class NumbaBackend(Backend):
         stages: list[Stage] = []
         for fuse, group in groupby(layers, lambda pair: has_twin(pair[0])):
             run = list(group)
-            size = sum(a.size for _, weights in run for a in weights.values())
-            stages += [FusedStage([layer for layer, _ in run], size)] if fuse else super().stages(run)
+            sizes = [sum(a.size for a in weights.values()) for _, weights in run]
+            stages += [PatchingStage([layer for layer, _ in run], sizes)] if fuse else super().stages(run)
         return stages
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -51,7 +52,13 @@ class NumbaBackend(Backend):
 
     def release(self) -> None:
         program.IDLE_SCRATCH.clear()
-        for plans in (FusedStage.plan, matrices.matmul, matrices.outer_rows, losses.program):
+        for plans in (
+            FusedStage.plan,
+            PatchingStage.stage,
+            matrices.matmul,
+            matrices.outer_rows,
+            losses.program,
+        ):
             plans.cache_clear()
         recycling.release()
 

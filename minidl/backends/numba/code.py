@@ -112,6 +112,9 @@ class Int:
     def __mul__(self, other: Int | int) -> Int:
         return Int(self.code, self.code.builder.mul(self.ir, self.code.int(other).ir))
 
+    def __floordiv__(self, other: int) -> Int:
+        return Int(self.code, self.code.builder.udiv(self.ir, I64(other)))
+
     def __mod__(self, other: int) -> Int:
         return Int(self.code, self.code.builder.urem(self.ir, I64(other)))
 
@@ -214,6 +217,10 @@ class Memory:
         else:
             arguments = raw, self.pointer(raw.type), I32(1), code.first_lanes(count)
             code.call(f"llvm.masked.store.{suffix(raw.type)}.p0", ir.VoidType(), *arguments)
+
+    def prefetch(self) -> None:
+        """Ask for this line to be brought to the second level of the cache. Any address will do."""
+        self.code.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(I32), I32(0), I32(2), I32(1))
 
     def broadcast(self, offset: Int) -> Real:
         """One real, in every lane."""

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from minidl.backends.numba.code import I32, I64, Code, Int, IntTable, Memory, Real
+from llvmlite import ir
+
+from minidl.backends.numba.code import I1, I32, I64, Code, Int, IntTable, Memory, Real
 from minidl.backends.numba.program import Buffer, Call, argument, spans
 
 
@@ -13,6 +15,21 @@ def transposed(code: Code, vectors: list[Real]) -> list[Real]:
     for _ in range(L.bit_length() - 1):
         raws = [code.shuffle(u, v, lanes) for u, v in zip(raws, raws[L // 2 :]) for lanes in zips]
     return [Real(code, raw) for raw in raws]
+
+
+def some_lanes(place: Memory, bits: Int) -> Real:
+    """The vector at this place, with zeros in the lanes whose bit is not set. All its lanes are read."""
+    code = place.code
+    mask = code.builder.trunc(bits.ir, ir.IntType(code.lanes))
+    return code.where(code.builder.bitcast(mask, ir.VectorType(I1, code.lanes)), place.load(), 0)
+
+
+def copy_pixels(code: Code, planes: IntTable, out: Memory, x: Memory, pixels: IntTable, *, add: bool) -> None:
+    """A row of `planes` is (to, from), and a row of `pixels` is (to, from, the lanes that exist)."""
+    for out_plane, x_plane in planes:
+        for to, origin, lanes in pixels:
+            value = some_lanes(x + x_plane + origin, lanes)
+            out[out_plane + to] = value + out[out_plane + to] if add else value
 
 
 def pack(code: Code, columns: IntTable, tile: Memory, rows: Memory, row_stride: Int, samples: Int) -> None:

@@ -46,10 +46,12 @@ def product(
     j_table: IntTable,
     k_table: IntTable,
     ragged: Int,
+    ahead: Int,
     bias: Memory | None = None,
     *,
     kind: str,
     add: bool,
+    prefetch: bool,
     largest: tuple[int, int],
 ) -> None:
     for shape, i0, j0 in blocks:
@@ -59,6 +61,8 @@ def product(
             a_rows, b_columns = [a + i_table[m * 2 + 1] for m in i], [b + j_table[n * 2 + 1] for n in j]
             sums = [[code.variable(bias.broadcast(m) if bias else 0) for _ in j] for m in i]
             for a_k, b_k in k_table:
+                if prefetch:
+                    (a_rows[0] + ahead + a_k).prefetch()
                 b_values = [(column + b_k).load(count) for column in b_columns]
                 for row, row_sums in zip(a_rows, sums):
                     a_value = row.broadcast(a_k) if kind == "broadcast" else row[a_k]
@@ -112,12 +116,16 @@ def multiply(
     ragged: int = 0,
     by_rows: bool = False,
     lower: int = 0,
+    ahead: int = 0,
+    batch: tuple[int, int, int, int] | None = None,
 ) -> Call:
     """A call of `product`, from tables with the rows (cᵢ, aᵢ), (cⱼ, bⱼ) and (aₖ, bₖ).
 
     The sums start from `bias[i]`, and with `add` they are added to c. If `ragged`, the last j has only that
     many lanes. The blocks go down each column in turn, which keeps b in cache, or else `by_rows`, which
     streams through a and c. With `lower` (the lanes in a vector), blocks above the diagonal are skipped.
+    A `batch` is a number of such products, done in turn, and the strides of c, a and b from one to the next.
+    With `ahead`, the part of a that lies so far beyond the current one is fetched in advance.
     """
     largest = largest_block()
     i0, rows = even_runs(len(i), largest[0])
@@ -129,6 +137,13 @@ def multiply(
     blocks = (grid.transpose(1, 0, 2) if by_rows else grid).reshape(-1, 3)
     if lower:
         blocks = blocks[blocks[:, 1] + largest[0] > lower * blocks[:, 2]]
-    arguments: tuple[Any, ...] = (blocks, c, a, b, i, j, k, ragged, *([bias] if bias else []))
     cost = len(i) * max(len(j), 2) * (len(k) + 4) // (2 if lower else 1)
-    return Call(product, arguments, {"kind": kind, "add": add, "largest": largest}, cost)
+    if batch:
+        count, c_stride, a_stride, b_stride = batch
+        steps = (blocks, (0, len(i), len(j))), (i, (c_stride, a_stride)), (j, (0, b_stride))
+        blocks, i, j = ((t + np.arange(count)[:, None, None] * s).reshape(-1, len(s)) for t, s in steps)
+        cost *= count
+    arguments: tuple[Any, ...] = (blocks, c, a, b, i, j, k, ragged, ahead, *([bias] if bias else []))
+    return Call(
+        product, arguments, {"kind": kind, "add": add, "prefetch": ahead > 0, "largest": largest}, cost
+    )

@@ -116,6 +116,9 @@ class Program:
         self.phases: list[list[Task]] = []
         self.scratch = Arena(self.lanes)
         self.temporaries: list[Area] = []
+        self.privates: set[Area] = set()
+        self.first_calls: list[Call] = []
+        """Independent calls that are made once, before all others."""
         self.trip: list[Call] | None = None
         """The calls of the last phase, if in it each thread takes a tile through all of them."""
         self.uses: dict[Area, list[Time]] = defaultdict(list)
@@ -134,15 +137,27 @@ class Program:
         self.temporaries.append(self.scratch.area(SCRATCH, size))
         return Buffer(self.temporaries[-1])
 
+    def private(self, size: int) -> Buffer:
+        """Room for `size` reals for each thread, which lasts for one task."""
+        self.privates.add((buffer := self.temporary(size)).area)
+        return buffer
+
     def shared(self, size: int) -> Buffer:
         """Room for `size` reals, once."""
-        return self.scratch.place(self.scratch.area(SCRATCH, size), 1)
+        buffer = self.scratch.place(self.scratch.area(SCRATCH, size), 1)
+        buffer.area.tile_stride = 0
+        return buffer
 
     def each_tile(self, *calls: Call, divisible: bool = True) -> None:
         """Make these independent calls for every tile, after all that came before."""
+        parts = self.parts if divisible else 1
+        self.each_tile_in_turn([[piece] for call in calls for piece in call.split(parts)])
+
+    def each_tile_in_turn(self, sequences: Sequence[Sequence[Call]]) -> None:
+        """The same for independent sequences of calls."""
+        calls = [call for sequence in sequences for call in sequence]
         if self.parts > 1:
-            pieces = [piece for call in calls for piece in call.split(self.parts if divisible else 1)]
-            self.phases.append([([piece], tile) for tile in range(self.tiles) for piece in pieces])
+            self.phases.append([(sequence, tile) for tile in range(self.tiles) for sequence in sequences])
         elif self.trip is None:
             self.trip = trip = list(calls)
             self.phases.append([(trip, tile) for tile in range(self.tiles)])
@@ -174,6 +189,9 @@ class Program:
 
     def finish(self) -> Self:
         self.place_temporaries()
+        if self.first_calls:
+            self.once(*self.first_calls)
+            self.phases.insert(0, self.phases.pop())
         self.tables: list[Array] = []
         words: list[int] = []
         spans: dict[int, tuple[int, int]] = {}
@@ -198,7 +216,7 @@ class Program:
         private, shared = {}, {}
         for area in filter(self.uses.get, self.temporaries):
             (first_phase, first), (last_phase, last) = self.uses[area][0], self.uses[area][-1]
-            if first_phase == last_phase and first > 0:
+            if area in self.privates or (first_phase == last_phase and first > 0):
                 private[area] = area.tile_stride, (first_phase, first), (last_phase, last)
             else:
                 shared[area] = self.tiles * area.tile_stride, (first_phase, 0), (last_phase, 0)

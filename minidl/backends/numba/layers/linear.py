@@ -73,9 +73,13 @@ class LinearTwin(Twin):
 
         One unit's dy is `unit` reals after the last one's, and `inputs` has the offset of each input in x.
         """
-        width, rows = self.L if kind == "lanes" else 1, offsets((self.units, unit))
-        i = pairs(offsets((self.units, self.fan_in * width)), rows)
+        width = self.L if kind == "lanes" else 1
+        i = pairs(offsets((self.units, self.fan_in * width)), offsets((self.units, unit)))
         j = pairs(offsets((self.fan_in, width)), inputs)
         dW = multiply(kind, out, dy, x, i=i, j=j, k=k, add=add, by_rows=self.by_rows)
-        db, i = out + self.units * self.fan_in * width, pairs(offsets((self.units, width)), rows)
-        return [dW] if add else [dW, sums(kind, db, dy, i, k[:, 0])]
+        return [dW] if add else [dW, self.bias_gradient(kind, out, dy, unit, k)]
+
+    def bias_gradient(self, kind: str, out: Buffer, dy: Buffer, unit: int, k: Array) -> Call:
+        width = self.L if kind == "lanes" else 1
+        i = pairs(offsets((self.units, width)), offsets((self.units, unit)))
+        return sums(kind, out + self.units * self.fan_in * width, dy, i, k[:, 0])
