@@ -31,10 +31,8 @@ RACE_SECONDS = 5.0
 _SMALL = 100_000  # values in the training inputs
 BUDGETS = ("epochs", "steps", "seconds")
 _BATCH_SIZES = {"bfgs": 512, "stochastic-lm": 256}
-# For the two deep networks: the usual batch size, and the epochs in `train`.
-_DEEP = {"cifar10-resnet": (128, 5), "shakespeare": (32, 5)}
-# These optimizers' own rates are meant for runs far longer than ours.
-_LEARNING_RATES = {"gd": 0.1, "sgd": 0.1, "adam": 0.003, "adamw": 0.003}
+# For the two deep networks: the usual batch size, the epochs in `train`, and Adam's rate.
+_DEEP = {"cifar10-resnet": (128, 5, 0.003), "shakespeare": (32, 5, 0.01)}
 
 
 def settings_for_all(
@@ -141,13 +139,15 @@ def table_1(task: str, optimizer: str, is_game: bool) -> dict[str, Any]:
 def _data_defaults(dataset: Dataset, name: str, factory: optimizers.Factory, race: bool) -> dict[str, Any]:
     samples = len(dataset.x_train)
     is_deep = dataset.built_in and dataset.name in _DEEP
-    usual_batch, epochs = _DEEP[dataset.name] if is_deep else (64, 2)
+    usual_batch, epochs, adam_rate = _DEEP[dataset.name] if is_deep else (64, 2, 0.003)
     # A sample of text holds 64 labels, so even the methods that want large batches need only a few.
     wanted = usual_batch if is_deep and dataset.y_train.ndim > 1 else _BATCH_SIZES.get(name, usual_batch)
     batch_size = min(wanted, max(samples // 4, 1))
     fields: dict[str, Any] = {"batch_size": None if name in optim.FULL_BATCH else batch_size}
     if lr := optimizers.first_lr(factory):
-        fields["options"] = {"lr": _LEARNING_RATES.get(name, lr) if factory is FACTORIES.get(name) else lr}
+        # These optimizers' own rates are meant for runs far longer than ours.
+        rates = {"gd": 0.1, "sgd": 0.1, "adam": adam_rate, "adamw": adam_rate}
+        fields["options"] = {"lr": rates.get(name, lr) if factory is FACTORIES.get(name) else lr}
     is_small = dataset.x_train.size <= _SMALL
     fields["evaluations"] = 30 if is_small else 10 if race else 5
     if dataset.built_in:

@@ -23,6 +23,8 @@ from minidl.training import descend
 
 MEASURED_SAMPLES = 5000
 """The training loss is measured on this many training samples, the same ones in every run."""
+MEASURED_SEQUENCES = 500
+"""Fewer are enough where each sample has a label for every token."""
 
 
 def run(
@@ -37,7 +39,8 @@ def run(
 ) -> RunResult:
     """Train on `descended` and report `loss`. Go on from `checkpoint` if it holds anything."""
     objective = ranks.share(Objective(model, descended, data.x_train, data.y_train), optimizer)
-    rows = np.random.default_rng(0).permutation(len(data.x_train))[:MEASURED_SAMPLES]
+    count = MEASURED_SEQUENCES if data.classes and data.y_train.ndim > 1 else MEASURED_SAMPLES
+    rows = np.random.default_rng(0).permutation(len(data.x_train))[:count]
     measured = {
         "train": ranks.share(Objective(model, loss, data.x_train[rows], data.y_train[rows])),
         "test": ranks.share(Objective(model, loss, data.x_test, data.y_test)),
