@@ -17,7 +17,7 @@ from minidl.tasks.cli.reproduce import reproduce
 from minidl.tasks.cli.sample import sample
 from minidl.tasks.cli.trace import trace
 from minidl.tasks.runs import ranks
-from minidl.tasks.runs.results import RunResult, Settings
+from minidl.tasks.runs.results import REGULARIZERS, RunResult, Settings
 
 app = typer.Typer(
     help="Race optimizers on small networks. Start with: minidl compare",
@@ -46,6 +46,11 @@ def compare(
     schedule: o.Schedule = None,
     batch_size: o.BatchSize = None,
     set_: o.Set = None,
+    weight_decay: o.WeightDecay = None,
+    clip: o.Clip = None,
+    warmup: o.Warmup = None,
+    validation: o.Validation = None,
+    patience: o.Patience = None,
     loss: o.Loss = None,
     agent: o.Agent = None,
     model: o.Model = None,
@@ -58,11 +63,13 @@ def compare(
     """Race optimizers from the same weights, and write a report. The default preset is tuned."""
     from minidl.tasks.experiments import comparison, presets
     from minidl.tasks.experiments.runner import Runner
+    from minidl.tasks.runs import entries
 
-    runner = Runner(data_dir)
-    names = o.names(optimizers, presets.PAPER_OPTIMIZERS if preset == "paper" else presets.DEFAULT_OPTIMIZERS)
+    default = presets.PAPER_OPTIMIZERS if preset == "paper" else presets.DEFAULT_OPTIMIZERS
+    runner = Runner(data_dir, sources=entries.sources(o.names(optimizers, default)))
+    options = o.optimizer_options(list(runner.sources), lr, set_)
     given = o.given_settings(context.params)
-    setups = presets.settings_for_all(runner, tasks, o.optimizer_options(names, lr, set_), preset, given)
+    setups = presets.settings_for_all(runner, tasks, options, preset, given)
     setups = _resumed(setups, "compare", out, given) if resume else setups
     _exit_unless_any_ok(comparison.race(runner, setups, seeds, target, out, resume).results)
 
@@ -81,6 +88,11 @@ def train(
     schedule: o.Schedule = None,
     batch_size: o.BatchSize = None,
     set_: o.Set = None,
+    weight_decay: o.WeightDecay = None,
+    clip: o.Clip = None,
+    warmup: o.Warmup = None,
+    validation: o.Validation = None,
+    patience: o.Patience = None,
     loss: o.Loss = None,
     agent: o.Agent = None,
     model: o.Model = None,
@@ -93,8 +105,10 @@ def train(
     """Train with one optimizer; write result.json and a checkpoint."""
     from minidl.tasks.experiments import presets, single
     from minidl.tasks.experiments.runner import Runner
+    from minidl.tasks.runs import entries
 
-    runner = Runner(data_dir)
+    runner = Runner(data_dir, sources=entries.sources([optimizer]))
+    (optimizer,) = runner.sources
     given = o.given_settings(context.params)
     given |= {"options": o.optimizer_options([optimizer], lr, set_)[optimizer]}
     settings = presets.settings_for(runner, task, optimizer, preset or "defaults", given)
@@ -116,6 +130,11 @@ def tune(
     seconds: o.Seconds = None,
     batch_size: o.BatchSize = None,
     set_: o.Set = None,
+    weight_decay: o.WeightDecay = None,
+    clip: o.Clip = None,
+    warmup: o.Warmup = None,
+    validation: o.Validation = None,
+    patience: o.Patience = None,
     agent: o.Agent = None,
     model: o.Model = None,
     out: o.Out = None,
@@ -127,11 +146,13 @@ def tune(
     """Search each optimizer's settings on a validation split."""
     from minidl.tasks.experiments import presets, tuning_report
     from minidl.tasks.experiments.runner import Runner
+    from minidl.tasks.runs import entries
 
     if ranges not in ("own", "paper"):
         raise ValueError(f"--ranges is own or paper, not {ranges!r}")
-    runner = Runner(data_dir)
-    options = o.optimizer_options(o.names(optimizers, presets.DEFAULT_OPTIMIZERS), None, set_)
+    names = o.names(optimizers, presets.DEFAULT_OPTIMIZERS)
+    runner = Runner(data_dir, sources=entries.sources(names))
+    options = o.optimizer_options(list(runner.sources), None, set_)
     given = o.given_settings(context.params)
     setups = presets.settings_for_all(runner, tasks, options, "defaults", given)
     keep = {name: [*own, *(["batch_size"] if batch_size else [])] for name, own in options.items()}
@@ -139,13 +160,9 @@ def tune(
     found, folder = tuning_report.tune(runner, setups, trials, ranges == "paper", keep, out, resume)
     _exit_unless_any_ok(found.trials)
 
-    race = ["minidl", "compare", *found.preset(), "--optimizers", ",".join(options)]
-    same: dict[str, Any] = {
-        "epochs": epochs,
-        "steps": steps,
-        "seconds": seconds,
-        "model": model,
-        "dtype": dtype,
+    race = ["minidl", "compare", *found.preset(), "--optimizers", ",".join(names)]
+    same = {
+        name.replace("_", "-"): given[name] for name in (*presets.BUDGETS, *REGULARIZERS, "model", "dtype")
     }
     same |= {"backend": None if backend == "numba" else backend, "data-dir": data_dir}
     for name, value in [*same.items(), *(("agent", pair) for pair in agent or [])]:
@@ -155,14 +172,12 @@ def tune(
 
 
 def _resumed(setups: list[Settings], name: str, out: Path | None, given: dict[str, Any]) -> list[Settings]:
-    """A resumed command keeps the budget that it began with, unless the user gives one."""
+    """A resumed command keeps the defaults that it began with."""
     from minidl.tasks.experiments import presets
     from minidl.tasks.runs import folders
 
-    if any(given[budget] is not None for budget in presets.BUDGETS):
-        return setups
     plan = folders.stored_plan(name, out)
-    return [presets.with_stored_budget(settings, plan) for settings in setups]
+    return [presets.as_stored(settings, plan, given) for settings in setups]
 
 
 def _exit_unless_any_ok(results: list[RunResult]) -> None:

@@ -9,21 +9,27 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from minidl.tasks.runs.results import REGULARIZERS
+
 TASKS = (
     "digits, mnist, fashion-mnist, cifar10, cifar10-resnet, shakespeare, sinc, poisson, burgers, cartpole, "
     "flappy, a Gymnasium id, or your own .npz file"
 )
 OPTIMIZERS = (
-    "sgd, momentum, nesterov, gd, adagrad, adadelta, rmsprop, adam, adamw, steepest, cg, cg-fr, cg-pr, "
-    "cg-hs, cg-dy, bfgs, lbfgs, dfp, sr1, newton, newton-cg, dogleg, trust-ncg, trust-exact, gauss-newton, "
-    "lm, stochastic-lm, or your own as mine.py:Mine"
+    "sgd, momentum, nesterov, gd, adagrad, adadelta, rmsprop, adam, adamw, schedule-free, muon, shampoo, "
+    "soap, kfac, steepest, cg, cg-fr, cg-pr, cg-hs, cg-dy, bfgs, lbfgs, dfp, sr1, newton, newton-cg, dogleg, "
+    "trust-ncg, trust-exact, gauss-newton, lm, stochastic-lm, or your own as mine.py:Mine"
 )
 
 
 Tasks = Annotated[list[str] | None, Argument(metavar="TASK", help=f"{TASKS}. Default: digits.")]
 Optimizers = Annotated[
     str | None,
-    Option(metavar="A,B", help=f"From {OPTIMIZERS}.", show_default="sgd,adam,cg,lbfgs,lm,stochastic-lm"),
+    Option(
+        metavar="A,B",
+        help=f"From {OPTIMIZERS}. Name=adam gives a display name.",
+        show_default="sgd,adam,cg,lbfgs,lm,stochastic-lm",
+    ),
 ]
 Seed = Annotated[
     int, Option(min=0, metavar="N", help="Decides the initial weights and the order of the data.")
@@ -50,6 +56,18 @@ Set = Annotated[
 ]
 Loss = Annotated[
     str | None, Option(metavar="NAME", help="The loss to minimize: cross-entropy, mse or hinge.")
+]
+WeightDecay = Annotated[float | None, Option(metavar="X", help="Decoupled weight decay, as in AdamW.")]
+Clip = Annotated[float | None, Option(metavar="X", help="The largest norm of the gradient.")]
+Warmup = Annotated[int | None, Option(metavar="N", help="The steps grow to their full length over N steps.")]
+Validation = Annotated[
+    float | None,
+    Option(
+        metavar="X", help="Set this fraction aside, to end on the best weights. On for your files; 0 is off."
+    ),
+]
+Patience = Annotated[
+    int | None, Option(metavar="N", help="Stop after N epochs with no lower validation loss.")
 ]
 Agent = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of Q-learning: gamma=0.9.")]
 Model = Annotated[str | None, Option(metavar="FILE.py:NAME", help="A function that returns your network.")]
@@ -83,7 +101,8 @@ def given_settings(arguments: dict[str, Any]) -> dict[str, Any]:
     if batch not in (None, "full") and not batch.isdecimal():
         raise ValueError(f"--batch-size takes a whole number or 'full', not {batch!r}")
     plain = ("epochs", "steps", "seconds", "schedule", "loss", "model", "seed", "backend", "dtype")
-    given = {name: arguments.get(name) for name in plain} | {"agent": assignments(arguments["agent"])}
+    given = {name: arguments.get(name) for name in (*plain, *REGULARIZERS)}
+    given["agent"] = assignments(arguments["agent"])
     return given | {"batch_size": batch if batch in (None, "full") else int(batch)}
 
 

@@ -36,6 +36,11 @@ def compare(
     steps: int | None = None,
     seconds: float | None = None,
     batch_size: int | str | None = None,
+    weight_decay: float = 0.0,
+    clip: float | None = None,
+    warmup: int = 0,
+    validation: float | None = None,
+    patience: int | None = None,
     target: float | None = None,
     out: str | PathLike[str] | None = None,
     resume: bool = False,
@@ -48,11 +53,15 @@ def compare(
     data: (x_train, y_train) with or without (x_test, y_test), a data set's name, an .npz file or a Dataset.
     optimizers: names, or a mapping from labels to names, classes, functions or instances.
     batch_size: a number or "full", for all optimizers; by default each has its own, and it is tuned.
+    weight_decay, clip, warmup, patience: as in `fit`, for all optimizers.
+    validation: the fraction of the training samples that picks each run's best weights; `patience` has one.
     out: a folder that gets each run as it ends, and the report; `resume` goes on from what is there,
         if the data, the model, the loss and the optimizers are still the same.
     """
-    budget = {"epochs": epochs, "steps": steps, "seconds": seconds, "batch_size": batch_size}
-    runner, setups = _prepare(make_model, loss, data, optimizers, budget, progress, saved=out is not None)
+    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "batch_size": batch_size}
+    given |= {"weight_decay": weight_decay, "clip": clip, "warmup": warmup}
+    given |= {"validation": validation, "patience": patience}
+    runner, setups = _prepare(make_model, loss, data, optimizers, given, progress, saved=out is not None)
     require_whole(1, seeds=seeds)
     require_whole(0, trials=trials)
     comparison.check_target(runner, setups, target)
@@ -85,11 +94,18 @@ def tune(
     epochs: int | None = None,
     steps: int | None = None,
     seconds: float | None = None,
+    weight_decay: float = 0.0,
+    clip: float | None = None,
+    warmup: int = 0,
+    validation: float | None = None,
+    patience: int | None = None,
     progress: bool = True,
 ) -> Tuning:
     """The search alone, with the arguments of `compare`. It never sees the test set."""
-    budget = {"epochs": epochs, "steps": steps, "seconds": seconds}
-    return tuning.search(*_prepare(make_model, loss, data, optimizers, budget, progress, saved=False), trials)
+    given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds}
+    given |= {"weight_decay": weight_decay, "clip": clip, "warmup": warmup}
+    given |= {"validation": validation, "patience": patience}
+    return tuning.search(*_prepare(make_model, loss, data, optimizers, given, progress, saved=False), trials)
 
 
 def _prepare(

@@ -10,12 +10,12 @@ from typing import Any
 
 from minidl import optim
 from minidl.optim.registry import FACTORIES
-from minidl.tasks.data import NAMES, Dataset
+from minidl.tasks.data import NAMES, Dataset, is_file
 from minidl.tasks.equations import running as equations
 from minidl.tasks.equations.problems import PROBLEMS
 from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.runs import display, optimizers
-from minidl.tasks.runs.results import Settings, read_json
+from minidl.tasks.runs.results import REGULARIZERS, Settings, read_json
 
 DEFAULT_OPTIMIZERS = ("sgd", "adam", "cg", "lbfgs", "lm", "stochastic-lm")
 PAPER_OPTIMIZERS = ("sgd", "cg", "lbfgs", "lm")
@@ -67,20 +67,29 @@ def settings_for(
         given.setdefault("dtype", "float64")
     if own := runner.user_model(given.get("model")):
         given.setdefault("dtype", own.original().dtype.name)
-    factory = runner.factory(optimizer)
+    factory, method = runner.factory(optimizer), runner.sources.get(optimizer, optimizer)
     dataset = runner.dataset(task, given.get("model"), given.get("dtype", "float32"))
     fields: dict[str, Any] = {"task": task, "optimizer": optimizer, "options": {}, "agent": {}}
     if dataset:
-        fields |= _data_defaults(dataset, optimizer, factory, race)
+        fields |= _data_defaults(dataset, method, factory, race)
+        if "patience" in given or (is_file(task) and not runner.make_model):
+            fields["validation"] = default_validation(dataset)
     elif problem:
-        fields |= equations.defaults(problem, optimizer, factory, race)
+        fields |= equations.defaults(problem, method, factory, race)
     else:
-        fields |= _game_defaults(task, optimizer, given)
+        fields |= _game_defaults(task, method, given)
+    if method != optimizer:
+        fields["source"] = method
+    if factory is FACTORIES["schedule-free"]:
+        fields["schedule"] = "constant"
     if problem and preset == "paper":
         raise ValueError(f"the paper has no settings for {task}, which is an equation")
-    fields |= _preset(
-        preset, task, optimizer, is_game=not (dataset or problem), default_model=not given.get("model")
-    )
+    name = method if preset in (None, *PRESETS) else optimizer  # A user's tuning has their display names.
+    fields |= _preset(preset, task, name, not (dataset or problem), default_model=not given.get("model"))
+    given |= {name: None for name in ("weight_decay", "warmup", "validation") if given.get(name) == 0}
+    unusable = () if dataset else ("validation", "patience") if problem else REGULARIZERS
+    if refused := [name for name in unusable if given.get(name) is not None]:
+        raise ValueError(f"{task} is not a data set, and takes no --{refused[0].replace('_', '-')}")
     if any(budget in given for budget in BUDGETS):
         fields |= dict.fromkeys(BUDGETS)
     merged = {name: fields[name] | given.get(name, {}) for name in ("options", "agent")}
@@ -102,12 +111,20 @@ def default_steps(dataset: Dataset, batch_size: int | None) -> int:
     return max(math.ceil(visited / batch_size), 1000)
 
 
-def with_stored_budget(settings: Settings, plan: Mapping[str, Any]) -> Settings:
-    """`settings` with the budget that they have in the plan.json of an earlier attempt, if any."""
+def default_validation(dataset: Dataset) -> float | None:
+    """A fifth of a small data set, and a tenth or about 2,000 samples of a large one."""
+    samples = len(dataset.x_train)
+    return None if samples < 10 else 0.2 if samples < 500 else float(f"{min(0.1, 2000 / samples):.1g}")
+
+
+def as_stored(settings: Settings, plan: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
+    """`settings` with the budget and validation split of an earlier attempt, unless these are given."""
     stored = plan.get(f"{settings.optimizer} on {settings.task}", plan)
     if stored.get("task") != settings.task:
         return settings
-    return replace(settings, **{name: stored.get(name) for name in BUDGETS})
+    names = [] if any(given[name] is not None for name in BUDGETS) else list(BUDGETS)
+    names += ["validation"] if given["validation"] is None and not settings.patience else []
+    return replace(settings, **{name: stored.get(name) for name in names})
 
 
 def with_decay(runner: Runner, settings: Settings) -> Settings:

@@ -36,6 +36,8 @@ class Runner:
     """Gives the model for a seed."""
     loss: Loss | None = None
     silent: bool = False
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """What each display name of an optimizer stands for."""
     _user_models: dict[str, UserModel] = field(default_factory=dict, init=False)
     _announced: set[str] = field(default_factory=set, init=False)
 
@@ -60,7 +62,7 @@ class Runner:
         return self._user_models[name]
 
     def factory(self, name: str) -> optimizers.Factory:
-        return self.factories.get(name) or optimizers.find(name)
+        return self.factories.get(name) or optimizers.find(self.sources.get(name, name))
 
     def optimizer(self, settings: Settings) -> Stepper:
         name = settings.optimizer

@@ -138,8 +138,9 @@ def search(
 def _space(runner: Runner, settings: Settings, paper: bool, keep: Collection[str]) -> Space:
     """The optimizer's own ranges, or the paper's for those of its settings that the paper searched."""
     space = {"batch_size": BATCH_SIZES, **optimizers.search_space(runner.factory(settings.optimizer))}
-    if runner.problem(settings.task) and not settings.batch_size and settings.optimizer in equations.SPACES:
-        space = {"batch_size": BATCH_SIZES, **equations.SPACES[settings.optimizer]}
+    method = settings.source or settings.optimizer
+    if runner.problem(settings.task) and not settings.batch_size and method in equations.SPACES:
+        space = {"batch_size": BATCH_SIZES, **equations.SPACES[method]}
     if paper:
         space = {name: PAPER_SPACE[name] for name in space if name in PAPER_SPACE}
     dataset, sizes = runner.dataset(settings.task), space.pop("batch_size")

@@ -27,7 +27,7 @@ _LENGTH = 12
 
 def of_files(plan: Iterable[Settings]) -> dict[str, str]:
     """A checksum for each file of the user's that these runs read."""
-    names = [name for s in plan for name in (s.task, s.optimizer, s.model) if name]
+    names = [name for s in plan for name in (s.task, s.source or s.optimizer, s.model) if name]
     files = {name.rpartition(":")[0] if ".py:" in name else name for name in names}
     sums = {}
     for name in sorted(files):

@@ -12,6 +12,9 @@ from typing import Any, TypeAlias
 Progress: TypeAlias = Callable[[float, str], None]
 """Is called with the fraction of a run that is done, and a few words such as "loss 0.31"."""
 
+REGULARIZERS = ("weight_decay", "clip", "warmup", "validation", "patience")
+"""The settings that change how any optimizer trains."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -43,11 +46,25 @@ class Settings:
     holdout: float | None = None
     """The fraction of the training samples used for validation, in place of the test set."""
 
+    # For these, None means "not in use". So a plan.json that does not name them still matches.
+    source: str | None = None
+    """What `optimizer` stands for, if that is only a display name."""
+    weight_decay: float | None = None
+    clip: float | None = None
+    warmup: int | None = None
+    validation: float | None = None
+    """The fraction of the training samples that is not trained on, and picks the weights to end with."""
+    patience: int | None = None
+
     def __post_init__(self) -> None:
-        for name in ("batch_size", "epochs", "steps", "seconds", "evaluations"):
+        for name in ("batch_size", "epochs", "steps", "seconds", "evaluations", *REGULARIZERS):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name.replace('_', ' ')} must be positive, got {value}")
+        if self.validation and self.validation >= 1:
+            raise ValueError(f"validation is a fraction of the samples, below 1, not {self.validation}")
+        if self.patience and not self.validation:
+            raise ValueError("patience needs a validation split, to tell which weights are best")
         if sum(budget is not None for budget in (self.epochs, self.steps, self.seconds)) > 1:
             raise ValueError("give one budget: epochs, steps or seconds")
 
@@ -63,6 +80,7 @@ class Settings:
         ]
         words += [f"{self.schedule} schedule"] if self.schedule else []
         words += [f"minimizes {self.loss}"] if self.loss else []
+        words += [f"{name.replace('_', ' ')} {v:g}" for name in REGULARIZERS if (v := getattr(self, name))]
         return ", ".join([*words, f"batch {self.batch_size}" if self.batch_size else "full batch"])
 
 
@@ -86,12 +104,13 @@ class RunResult:
 
     settings: Settings
     status: str
-    """Either "finished" or "converged", or else "diverged", "stalled" or "failed" (out of memory)."""
+    """Either "finished", "converged" or "stopped" (early), or "diverged", "stalled" or "failed"."""
     message: str = ""
     seconds: float = 0.0
     """Training alone, without compiling or evaluating."""
     steps: int = 0
     """Optimizer steps taken."""
+    steps_per_epoch: int | None = None
     seconds_per_step: float | None = None
     train_loss: float | None = None
     train_accuracy: float | None = None
@@ -113,7 +132,7 @@ class RunResult:
 
     @property
     def ok(self) -> bool:
-        return self.status in ("finished", "converged")
+        return self.status in ("finished", "converged", "stopped")
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> RunResult:

@@ -14,7 +14,7 @@ from minidl import History, Loss, Objective, Sequential
 from minidl.interfaces import Stepper
 from minidl.optim import Optimizer
 from minidl.samples import Augment
-from minidl.tasks.data import Dataset
+from minidl.tasks.data.dataset import Dataset, split
 from minidl.tasks.runs import ranks
 from minidl.tasks.runs.checkpoint import Checkpoint, peak_memory
 from minidl.tasks.runs.results import Curve, Progress, RunResult, Settings
@@ -38,11 +38,15 @@ def run(
     progress: Progress,
 ) -> RunResult:
     """Train on `descended` and report `loss`. Go on from `checkpoint` if it holds anything."""
-    objective = ranks.share(Objective(model, descended, data.x_train, data.y_train), optimizer)
-    count = MEASURED_SEQUENCES if data.classes and data.y_train.ndim > 1 else MEASURED_SAMPLES
-    rows = np.random.default_rng(0).permutation(len(data.x_train))[:count]
+    x, y, validation = data.x_train, data.y_train, None
+    if settings.validation:
+        (x, y), aside = split(x, y, settings.validation)
+        validation = ranks.share(Objective(model, descended, *aside))
+    objective = ranks.share(Objective(model, descended, x, y), optimizer)
+    count = MEASURED_SEQUENCES if data.classes and y.ndim > 1 else MEASURED_SAMPLES
+    rows = np.random.default_rng(0).permutation(len(x))[:count]
     measured = {
-        "train": ranks.share(Objective(model, loss, data.x_train[rows], data.y_train[rows])),
+        "train": ranks.share(Objective(model, loss, x[rows], y[rows])),
         "test": ranks.share(Objective(model, loss, data.x_test, data.y_test)),
     }
 
@@ -55,7 +59,9 @@ def run(
 
     augment = data.augment if (settings.batch_size or math.inf) < len(objective) else None
     model_to_save = partial(data.in_user_units, model)
-    return train(settings, optimizer, objective, evaluate, model_to_save, checkpoint, progress, augment)
+    return train(
+        settings, optimizer, objective, evaluate, model_to_save, checkpoint, progress, validation, augment
+    )
 
 
 def train(
@@ -66,6 +72,7 @@ def train(
     model_to_save: Callable[[], Sequential],
     checkpoint: Checkpoint | None,
     progress: Progress,
+    validation: Trainable | None = None,
     augment: Augment | None = None,
 ) -> RunResult:
     """Descend any objective. `evaluate` gives the next point of each curve, "train_loss" among them."""
@@ -86,7 +93,7 @@ def train(
         if settings.seconds:
             done = ranks.agree(_seconds(history)) / settings.seconds
             _set_length(optimizer, history, done)
-        if done >= 1:
+        if done >= 1 or history.status != "running":
             return
         # Evaluations fall at (k/n)² of the run: the start, where curves bend most, gets the most points.
         if done >= (len(curves["train_loss"].step) / settings.evaluations) ** 2:
@@ -105,6 +112,11 @@ def train(
             steps=sys.maxsize if settings.seconds else settings.steps,
             batch_size=settings.batch_size,
             seed=settings.seed,
+            weight_decay=settings.weight_decay or 0.0,
+            clip=settings.clip,
+            warmup=settings.warmup or 0,
+            validation=validation,
+            patience=None if validation is None else settings.patience or sys.maxsize,
             augment=augment,
             callback=after_step,
             history=history,
@@ -137,7 +149,7 @@ def _set_length(optimizer: Stepper, history: History, done: float) -> None:
 def _result(settings: Settings, history: History, curves: dict[str, Curve]) -> RunResult:
     seconds = _seconds(history)
     result = RunResult(settings, history.status, history.message, seconds, history.step, curves=curves)
-    result.seconds_per_step = seconds / history.step
+    result.seconds_per_step, result.steps_per_epoch = seconds / history.step, history.steps_per_epoch
     for name, curve in curves.items():
         setattr(result, name, curve.value[-1])
     return result
