@@ -69,6 +69,7 @@ Validation = Annotated[
 Patience = Annotated[
     int | None, Option(metavar="N", help="Stop after N epochs with no lower validation loss.")
 ]
+Sharpness = Annotated[bool, Option("--sharpness", help="Record the Hessian's largest eigenvalue as a curve.")]
 Agent = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A setting of Q-learning: gamma=0.9.")]
 Model = Annotated[str | None, Option(metavar="FILE.py:NAME", help="A function that returns your network.")]
 
@@ -101,7 +102,7 @@ def given_settings(arguments: dict[str, Any]) -> dict[str, Any]:
     if batch not in (None, "full") and not batch.isdecimal():
         raise ValueError(f"--batch-size takes a whole number or 'full', not {batch!r}")
     plain = ("epochs", "steps", "seconds", "schedule", "loss", "model", "seed", "backend", "dtype")
-    given = {name: arguments.get(name) for name in (*plain, *REGULARIZERS)}
+    given = {name: arguments.get(name) for name in (*plain, *REGULARIZERS, "sharpness")}
     given["agent"] = assignments(arguments["agent"])
     return given | {"batch_size": batch if batch in (None, "full") else int(batch)}
 

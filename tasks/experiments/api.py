@@ -41,6 +41,7 @@ def compare(
     warmup: int = 0,
     validation: float | None = None,
     patience: int | None = None,
+    sharpness: bool = False,
     target: float | None = None,
     out: str | PathLike[str] | None = None,
     resume: bool = False,
@@ -55,12 +56,13 @@ def compare(
     batch_size: a number or "full", for all optimizers; by default each has its own, and it is tuned.
     weight_decay, clip, warmup, patience: as in `fit`, for all optimizers.
     validation: the fraction of the training samples that picks each run's best weights; `patience` has one.
+    sharpness: whether each run records the Hessian's largest eigenvalue as a curve.
     out: a folder that gets each run as it ends, and the report; `resume` goes on from what is there,
         if the data, the model, the loss and the optimizers are still the same.
     """
     given: dict[str, Any] = {"epochs": epochs, "steps": steps, "seconds": seconds, "batch_size": batch_size}
     given |= {"weight_decay": weight_decay, "clip": clip, "warmup": warmup}
-    given |= {"validation": validation, "patience": patience}
+    given |= {"validation": validation, "patience": patience, "sharpness": sharpness}
     runner, setups = _prepare(make_model, loss, data, optimizers, given, progress, saved=out is not None)
     require_whole(1, seeds=seeds)
     require_whole(0, trials=trials)

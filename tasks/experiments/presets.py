@@ -86,8 +86,9 @@ def settings_for(
         raise ValueError(f"the paper has no settings for {task}, which is an equation")
     name = method if preset in (None, *PRESETS) else optimizer  # A user's tuning has their display names.
     fields |= _preset(preset, task, name, not (dataset or problem), default_model=not given.get("model"))
-    given |= {name: None for name in ("weight_decay", "warmup", "validation") if given.get(name) == 0}
-    unusable = () if dataset else ("validation", "patience") if problem else REGULARIZERS
+    off_at_zero = ("weight_decay", "warmup", "validation", "sharpness")
+    given |= {name: None for name in off_at_zero if given.get(name) == 0}
+    unusable = () if dataset else ("validation", "patience") if problem else (*REGULARIZERS, "sharpness")
     if refused := [name for name in unusable if given.get(name) is not None]:
         raise ValueError(f"{task} is not a data set, and takes no --{refused[0].replace('_', '-')}")
     if any(budget in given for budget in BUDGETS):

@@ -121,7 +121,9 @@ def search(
         plan: dict[str, Settings] = {}
         for settings, space in searches:
             if runner.dataset(settings.task) or runner.problem(settings.task):
-                settings = replace(settings, holdout=settings.holdout or HOLDOUT, evaluations=1)
+                settings = replace(
+                    settings, holdout=settings.holdout or HOLDOUT, evaluations=1, sharpness=None
+                )
             rng = np.random.default_rng([settings.seed, numbers.start])
             if numbers.start == 0:
                 first = [_clipped(settings, space) if paper else settings]

@@ -55,6 +55,8 @@ class Settings:
     validation: float | None = None
     """The fraction of the training samples that is not trained on, and picks the weights to end with."""
     patience: int | None = None
+    sharpness: bool | None = None
+    """Whether each evaluation also finds the Hessian's largest eigenvalue."""
 
     def __post_init__(self) -> None:
         for name in ("batch_size", "epochs", "steps", "seconds", "evaluations", *REGULARIZERS):
@@ -118,6 +120,7 @@ class RunResult:
     test_accuracy: float | None = None
     test_error: float | None = None
     """For an equation, the relative L2 error against its exact solution."""
+    sharpness: float | None = None
     mean_return: float | None = None
     env_steps: int | None = None
     parameters: int = 0
@@ -127,7 +130,7 @@ class RunResult:
     """Evaluations on a batch: "values", "gradients", "jacobians" and "products"."""
     curves: dict[str, Curve] = field(default_factory=dict)
     """Data sets: "train_loss", "train_accuracy", "test_loss", "test_accuracy".
-    Equations: "train_loss", "test_error".
+    Equations: "train_loss", "test_error". On request, both have "sharpness" too.
     Games: "train_loss", "q_value", "return", "update_seconds"."""
 
     @property

@@ -12,6 +12,7 @@ import numpy as np
 
 from minidl import History, Loss, Objective, Sequential
 from minidl.interfaces import Stepper
+from minidl.monitor import sharpness_of
 from minidl.optim import Optimizer
 from minidl.samples import Augment
 from minidl.tasks.data.dataset import Dataset, split
@@ -83,7 +84,7 @@ def train(
 
     def measure() -> None:
         with np.errstate(all="ignore"):
-            values = evaluate()
+            values = {**evaluate(), "sharpness": _sharpness(objective) if settings.sharpness else None}
         for name, value in values.items():
             if value is not None:
                 curves.setdefault(name, Curve()).add(history.step, _seconds(history), value)
@@ -131,6 +132,18 @@ def train(
         batch = objective.batch(slice(settings.batch_size))
         result.peak_memory = peak_memory(optimizer, batch, model.params)
     return result
+
+
+def _sharpness(objective: Trainable) -> float:
+    """NaN for a run that has blown up. The products that it takes are not counted as the optimizer's."""
+    counts = asdict(objective.counts)
+    try:
+        return sharpness_of(objective)
+    except (ArithmeticError, np.linalg.LinAlgError):
+        return math.nan
+    finally:
+        for name, count in counts.items():
+            setattr(objective.counts, name, count)
 
 
 def _seconds(history: History) -> float:
