@@ -36,7 +36,18 @@ def load(task: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None =
             return builtin.shakespeare(data_dir)
     if is_file(task):
         return from_npz(task, Arrays.standardized)
+    refuse_table(task)
     raise ValueError(f"unknown data set {str(task)!r}; choose from {', '.join(NAMES)}, or give an .npz file")
+
+
+def refuse_table(task: str | os.PathLike[str]) -> None:
+    """A table does not say which column is the target, so say how to go on from one."""
+    if os.fspath(task).lower().removesuffix(".gz").endswith((".csv", ".tsv", ".xls", ".xlsx", ".parquet")):
+        raise ValueError(
+            f"{task} is a table: read its columns into x and y (with pandas, say), and then either run "
+            "minidl.tasks.estimators.MLPRegressor().fit(x, y) in Python, or save them with "
+            "np.savez('data.npz', x_train=x, y_train=y) and give data.npz"
+        )
 
 
 def is_file(task: str | os.PathLike[str]) -> bool:

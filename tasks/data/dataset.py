@@ -84,6 +84,18 @@ class Dataset:
         result.classes = self.classes if model.classes is None else model.classes
         return result
 
+    def regression_scores(self, z: Samples) -> tuple[float, float | None]:
+        """For predictions z of y_test: the RMSE in the user's units, and R², the mean over targets that vary.
+
+        RMSE = √mean (z − y)²        R² = 1 − mean (z − y)² / variance of y
+        """
+        K = self.y_test.shape[-1] if self.y_test.ndim > 1 else 1
+        y, z = self.y_test.reshape(-1, K).astype(np.float64), z.reshape(-1, K)
+        squared_error, varies = np.mean((z - y) ** 2, axis=0), np.ptp(y, axis=0) > 0
+        errors = np.sqrt(squared_error) * (self.y_units.std if self.y_units else 1)
+        r2 = 1 - squared_error[varies] / y.var(axis=0)[varies]
+        return math.hypot(*errors) / math.sqrt(K), float(r2.mean()) if varies.any() else None
+
     def describe(self) -> str:
         """What the data were taken to be, and what was done to them."""
         kind = f"classification, {self.outputs:,} classes"

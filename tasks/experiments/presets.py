@@ -10,7 +10,7 @@ from typing import Any
 
 from minidl import optim
 from minidl.optim.registry import FACTORIES
-from minidl.tasks.data import NAMES, Dataset, is_file
+from minidl.tasks.data import NAMES, Dataset, is_file, refuse_table
 from minidl.tasks.equations import running as equations
 from minidl.tasks.equations.problems import PROBLEMS
 from minidl.tasks.experiments.runner import Runner
@@ -60,6 +60,7 @@ def settings_for(
     race: bool = False,
 ) -> Settings:
     """`given` holds fields of Settings, with None for those not given. No preset means our tuned one."""
+    refuse_table(task)
     given = {name: value for name, value in given.items() if value is not None}
     if given.get("batch_size") == "full":
         given["batch_size"] = None

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from minidl.tasks.reports.table import Row, Table
-from minidl.tasks.runs.metrics import TRAIN_LOSS, duration, metric_of
+from minidl.tasks.runs.metrics import duration, metric_of, others
 from minidl.tasks.runs.results import RunResult
 
 MISSING = "–"
@@ -60,7 +60,8 @@ def standings(results: Sequence[RunResult], target: float | None = None) -> Tabl
         row = rows[name] = {metric.label: _median(scores, metric.text)}
         if seeds > 1:
             row["range"] = _range(scores, metric.text)
-        row["train loss"] = _median(map(TRAIN_LOSS.of, runs), TRAIN_LOSS.text)
+        for other in others(results):
+            row[other.label] = _median(map(other.of, runs), other.text)
         row["time"] = _median((run.seconds for run in runs if run.ok), duration)
         if target is not None:
             times = (seconds_to(target, run) for run in runs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from minidl.tasks.runs.results import RunResult
@@ -33,6 +33,8 @@ ACCURACY = Metric("test accuracy", "test_accuracy", "test_accuracy", +1, ".2%")
 TEST_LOSS = Metric("test loss", "test_loss", "test_loss", -1, ".3g")
 TEST_ERROR = Metric("relative test error", "test_error", "test_error", -1, ".1e")
 RETURN = Metric("return", "mean_return", "return", +1, ".1f")
+RMSE = Metric("RMSE", "test_rmse", "", -1, ".4g")
+R2 = Metric("R²", "test_r2", "", +1, ".4f")
 TRAIN_LOSS = Metric("train loss", "train_loss", "train_loss", -1, ".3g")
 
 
@@ -43,14 +45,21 @@ def metric_of(results: Iterable[RunResult]) -> Metric:
     return RETURN if "q_value" in curves else ACCURACY if "test_accuracy" in curves else TEST_LOSS
 
 
+def others(results: Sequence[RunResult]) -> list[Metric]:
+    """What is shown beside the number by which these runs are ranked."""
+    shown = (RMSE, R2, TRAIN_LOSS)
+    return [metric for metric in shown if any(getattr(run, metric.field) is not None for run in results)]
+
+
 def outcome(result: RunResult) -> str:
     """One run in one line."""
     if not result.ok:
         return f"{result.status}: {result.message}"
     metric = metric_of([result])
     label = metric.label.replace("test", "validation") if result.settings.holdout else metric.label
-    figures = f"{label} {metric.text(metric.of(result))}, train loss {TRAIN_LOSS.text(TRAIN_LOSS.of(result))}"
-    return f"{figures}, {duration(result.seconds)}" + (f"; {result.message}" if result.message else "")
+    figures = [f"{label} {metric.text(metric.of(result))}"]
+    figures += [f"{other.label} {other.text(other.of(result))}" for other in others([result])]
+    return ", ".join([*figures, duration(result.seconds)]) + (f"; {result.message}" if result.message else "")
 
 
 def duration(seconds: float) -> str:

@@ -118,6 +118,9 @@ class RunResult:
     train_accuracy: float | None = None
     test_loss: float | None = None
     test_accuracy: float | None = None
+    test_rmse: float | None = None
+    """For regression, in the units that the targets came in."""
+    test_r2: float | None = None
     test_error: float | None = None
     """For an equation, the relative L2 error against its exact solution."""
     sharpness: float | None = None

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from minidl import History, Loss, Objective, Sequential
+from minidl import MSE, History, Loss, Objective, Sequential
 from minidl.interfaces import Stepper
 from minidl.monitor import sharpness_of
 from minidl.optim import Optimizer
@@ -60,9 +60,15 @@ def run(
 
     augment = data.augment if (settings.batch_size or math.inf) < len(objective) else None
     model_to_save = partial(data.in_user_units, model)
-    return train(
+    result = train(
         settings, optimizer, objective, evaluate, model_to_save, checkpoint, progress, validation, augment
     )
+    # A loss of another kind may want outputs that are not predictions of y, such as its logarithm.
+    if result.ok and not data.classes and (data.y_units or isinstance(loss, MSE)):
+        z = model.backend.to_host(model(data.x_test))
+        if z.size == data.y_test.size:
+            result.test_rmse, result.test_r2 = data.regression_scores(z)
+    return result
 
 
 def train(
