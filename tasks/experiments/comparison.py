@@ -59,7 +59,13 @@ class Comparison:
     def write(self, folder: Path) -> Path:
         """The same, into a folder that the caller holds."""
         write_results(folder, {"": self.results}, environment=self.environment, target=self.target)
+        (folder / "results.tex").write_text(self.latex(), encoding="utf-8")
         return self.report.save(folder)
+
+    def latex(self) -> str:
+        """Each task's table, for a paper."""
+        tables = [summary.standings(runs, self.target).latex() for runs in self._tasks()]
+        return "\n".join([r"% This needs \usepackage{booktabs}.", *tables])
 
     def show(self) -> None:
         """Open the report in a browser."""
@@ -87,7 +93,12 @@ class Comparison:
                 report.paragraph(line)
         for task, runs in tasks.items():
             report.heading(f"{task} in detail")
-            report.figure(folders.slug(task), figures.race(runs, report.styles), SPREAD)
+            report.figure(folders.slug(task), figure := figures.race(runs, report.styles), SPREAD)
+            if figures.hides_curves(figure):
+                apart = figures.small_multiples(runs, report.styles)
+                report.figure(
+                    f"{folders.slug(task)}-apart", apart, "Each optimizer, with the others in grey."
+                )
             if task in self.solutions:
                 figure = pictures.solutions(*self.solutions[task])
                 report.figure(f"{task}-solution", figure, "Each picture is from the optimizer's median seed.")

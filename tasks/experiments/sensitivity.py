@@ -8,7 +8,6 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from minidl.tasks.experiments.tuning import Tuning, score, score_label, value_of
 from minidl.tasks.reports import figures, style, summary
@@ -40,7 +39,7 @@ def sensitivity(tuning: Tuning, task: str, styles: figures.Styles) -> Figure:
             axes.set_axis_off()
     metric = metrics.metric_of(trials)
     if metric is metrics.ACCURACY:
-        grid[0, 0].yaxis.set_major_formatter(PercentFormatter(1))
+        figures.percentages(grid[0, 0])
     elif metric is metrics.TEST_LOSS and any(trial.ok for trial in trials):
         figures.log_scale(grid[0, 0], "y")
     figure.supylabel(score_label(trials), fontsize=10)

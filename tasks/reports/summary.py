@@ -64,10 +64,9 @@ def standings(results: Sequence[RunResult], target: float | None = None) -> Tabl
             row[other.label] = _median(map(other.of, runs), other.text)
         row["time"] = _median((run.seconds for run in runs if run.ok), duration)
         if target is not None:
-            times = (seconds_to(target, run) for run in runs)
-            row[f"to {metric.text(target)}"] = _median(times, duration).replace(MISSING, "never")
+            row[f"to {metric.text(target)}"] = _time_to(target, runs)
         row["status"] = status(runs) if eventful else None
-    note = f"Medians of {seeds} seeds. " if seeds > 1 else ""
+    note = f"Medians of {seeds} seeds, and their range. " if seeds > 1 else ""
     return Table(results[0].settings.task, rows, note + "Times are for training alone.", "optimizer")
 
 
@@ -140,6 +139,14 @@ def headline(results: Sequence[RunResult], target: float | None = None) -> str:
 
 def size(nbytes: float) -> str:
     return f"{nbytes / 1e6:,.1f} MB" if nbytes >= 1e6 else f"{nbytes / 1e3:.0f} kB"
+
+
+def _time_to(target: float, runs: Sequence[RunResult]) -> str:
+    """The median time, which exists if most seeds reached the target, and how many did unless it is all."""
+    times = [seconds_to(target, run) for run in runs]
+    reached, median = sum(map(math.isfinite, times)), _median(times, duration)
+    count = f"{reached} of {len(runs)} seed{'s' * (len(runs) > 1)}"
+    return count if median == MISSING else median if reached == len(runs) else f"{median} ({count})"
 
 
 def _median(values: Iterable[float | None], text: Callable[[float], str]) -> str:

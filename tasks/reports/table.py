@@ -1,4 +1,4 @@
-"""A table of results, shown as text in a terminal, as Markdown or as HTML."""
+"""A table of results, shown as text in a terminal, as Markdown, as LaTeX or as HTML."""
 
 from __future__ import annotations
 
@@ -20,6 +20,18 @@ Row: TypeAlias = dict[str, Cell]
 
 FAILURES = ("diverged", "stalled", "failed")
 """A terminal shows a row in red if its "status" starts with one of these."""
+
+_LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "–": "--",
+    "²": "$^2$",
+    "\n": " ",
+}
 
 
 def cell_text(cell: Cell) -> str:
@@ -79,6 +91,23 @@ class Table:
         rule = ["---", *["---:"] * (len(headings) - 1)]
         lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in (headings, rule, *body)]
         return "".join(f"| {line} |\n" for line in lines) + (f"\n{self.note}\n" if self.note else "")
+
+    def latex(self) -> str:
+        """A table for the package booktabs. All text is escaped."""
+        escapes = str.maketrans(_LATEX)
+        # Without the braces, a name that starts with [ or * would be read as a part of the line before it.
+        headings, *body = (
+            "{"
+            + name.translate(escapes)
+            + "}"
+            + "".join(f" & {c.translate(escapes)}" for c in cells)
+            + r" \\"
+            for name, *cells in self.grid()
+        )
+        caption = f"{self.title}. {self.note}".translate(escapes)
+        lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(self.grid()[0]) - 1)}}}", r"\toprule", headings]
+        return "\n".join([*lines, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
 
     def html(self, colours: Mapping[str, str] | None = None) -> str:
         """All text is escaped. A row whose name is in `colours` starts with a dot of that colour."""

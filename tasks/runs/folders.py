@@ -22,7 +22,7 @@ from minidl.tasks.runs.results import as_json, read_json, write_json
 
 ROOT = Path("runs")
 PLAN = "plan.json"
-REPORT_FILES = ("results.json", "report.html", "curves.csv", "figures")
+REPORT_FILES = ("results.json", "report.html", "curves.csv", "results.tex", "figures")
 
 # Where `train`, `compare`, `reproduce` and `tune` keep their runs.
 _RUN_FOLDERS = ("", "*/*/seed-*/", "*/*/*/seed-*/", "trials/*/*/seed-*/*/")

@@ -47,7 +47,7 @@ def metric_of(results: Iterable[RunResult]) -> Metric:
 
 def others(results: Sequence[RunResult]) -> list[Metric]:
     """What is shown beside the number by which these runs are ranked."""
-    shown = (RMSE, R2, TRAIN_LOSS)
+    shown = (TEST_LOSS if metric_of(results) is ACCURACY else RMSE, R2, TRAIN_LOSS)
     return [metric for metric in shown if any(getattr(run, metric.field) is not None for run in results)]
 
 
@@ -56,10 +56,9 @@ def outcome(result: RunResult) -> str:
     if not result.ok:
         return f"{result.status}: {result.message}"
     metric = metric_of([result])
-    label = metric.label.replace("test", "validation") if result.settings.holdout else metric.label
-    figures = [f"{label} {metric.text(metric.of(result))}"]
-    figures += [f"{other.label} {other.text(other.of(result))}" for other in others([result])]
-    return ", ".join([*figures, duration(result.seconds)]) + (f"; {result.message}" if result.message else "")
+    figures = ", ".join(f"{m.label} {m.text(m.of(result))}" for m in (metric, *others([result])))
+    figures = figures.replace("test", "validation") if result.settings.holdout else figures
+    return f"{figures}, {duration(result.seconds)}" + (f"; {result.message}" if result.message else "")
 
 
 def duration(seconds: float) -> str:

@@ -19,7 +19,7 @@ def test_standings_rank_by_the_median_and_a_lucky_seed_does_not_save_a_diverging
     shown = [[name, row["test accuracy"], row["to 85.00%"], row["status"]] for name, row in rows.items()]
     assert shown == [
         ["fast", "89.00%", "1.00 s", "finished"],
-        ["slow", "82.00%", "never", "finished"],
+        ["slow", "82.00%", "1 of 3 seeds", "finished"],
         ["wild", "–", "1.00 s", "diverged 2/3"],
     ]
     assert rows["fast"]["range"] == "88.00 to 93.00%"
@@ -43,5 +43,27 @@ def test_a_stalled_run_shows_in_the_table_and_in_the_figure():
     figure = figures.race(runs, style.lines(statuses))
     labels = [text.get_text() for text in figure.legends[0].get_texts()]
     assert labels[2:] == ["frozen (stalled)", "a run that diverged", "a run that stalled"]
-    marks = [(line.get_marker(), line.get_ydata()[-1]) for line in figure.axes[2].lines]
-    assert {("s", 0.3), ("x", figure.axes[2].get_ylim()[1])} <= set(marks)
+    marks = [(line.get_marker(), line.get_ydata()[-1]) for line in figure.axes[0].lines]
+    assert {("s", 0.3), ("x", figure.axes[0].get_ylim()[0])} <= set(marks)
+
+
+def test_a_time_that_only_some_seeds_have_says_how_many():
+    assert summary.standings(RUNS, target=0.81).rows["slow"]["to 81.00%"] == "2.00 s (2 of 3 seeds)"
+
+
+def test_different_batch_sizes_are_drawn_by_epochs_and_nothing_is_above_100_percent():
+    runs = [invented("a", [0.1, 0.9, 1], steps_per_epoch=2), invented("b", [0.1, 0.5], steps_per_epoch=1)]
+    axes = figures.race(runs, style.lines("ab")).axes[0]
+    assert axes.get_xlabel() == "epochs" and [line.get_xdata()[-1] for line in axes.lines] == [1, 1]
+    assert axes.get_ylim()[1] < 1.01
+
+
+def test_curves_that_hide_each_other_get_a_panel_each():
+    runs, styles = [*RUNS[:6], invented("twin", [0.1, 0.5, 0.82])], style.lines(["slow", "fast", "twin"])
+    assert not figures.hides_curves(figures.race(runs[:6], styles))
+    assert figures.hides_curves(figures.race(runs, styles))
+    assert [axes.get_title() for axes in figures.small_multiples(runs, styles).axes] == [
+        "fast",
+        "slow",
+        "twin",
+    ]
