@@ -4,7 +4,7 @@ import math
 import time
 
 from minidl.interfaces import Scalar, Step
-from minidl.status import Best, History, compared, evenly_spaced, moved, near_minimum, trouble
+from minidl.status import Best, History, compared, converged, evenly_spaced, moved, trouble
 from minidl.trainable import Trainable
 
 DEVICE_LOG_INTERVAL = 100
@@ -45,8 +45,6 @@ class Monitor:
         self.started = self.now()
 
     def after_step(self, record: Step) -> None:
-        if not isinstance(record, Step):
-            raise TypeError(f"an optimizer's step must return optim.Step(f, ...), not {record!r}")
         history = self.history
         history.last, history.step = record, history.step + 1
         epoch_ended = history.step % history.steps_per_epoch == 0
@@ -69,7 +67,7 @@ class Monitor:
             self.validate(self.validation)
         if self.tol is not None and epoch_ended:
             at_rest = not moved(self.backend, self.w_before_epoch, self.w, self.tol)
-            if at_rest and near_minimum(self.objective, self.w, self.tol):
+            if at_rest and converged(self.objective, self.w, self.tol):
                 history.status = "converged"
             self.w_before_epoch = self.w.copy()
 

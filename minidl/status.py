@@ -23,6 +23,7 @@ SAMPLES = 256
 """The most samples that the start and the end are compared on."""
 ROUNDING = float(np.finfo(np.float32).eps)
 """A move of at most this fraction of ‖w‖ does not count."""
+CG_ITERATIONS = 20
 
 
 @dataclass
@@ -97,6 +98,32 @@ def near_minimum(objective: Trainable, w: Array, fraction: float) -> bool:
     distance = 2 * max(fraction, math.sqrt(np.finfo(w.dtype).eps)) * length
     _, g_beyond = objective.value_and_grad(w + distance / backend.xp.linalg.norm(d) * d)
     return bool(g_beyond @ d >= 0)
+
+
+def converged(objective: Trainable, w: Array, tol: float) -> bool:
+    """Whether a minimum is within about `tol` ‖w‖.
+
+    In a narrow valley the gradient points at the opposite wall, however far the floor still falls. So this
+    also follows conjugate gradients towards Newton's step p, and looks for a lower f further away.
+    """
+    if not near_minimum(objective, w, tol):
+        return False
+    backend, (f, g) = objective.backend, objective.value_and_grad(w)
+    tol, H = max(tol, math.sqrt(np.finfo(w.dtype).eps)), objective.hessian_operator(w)
+    # A typical weight sets the scale. A few huge ones, as for targets near 1,000, would dominate ‖w‖.
+    near = 2 * tol * math.sqrt(w.size) * np.median(abs(backend.to_host(w)))
+    p, r, d = 0 * g, -g, -g
+    for _ in range(CG_ITERATIONS):
+        Hd = H @ d
+        rr, curvature = backend.floats(r @ r, d @ Hd)
+        if not (rr and 0 < abs(curvature) < math.inf):
+            break
+        alpha = rr / abs(curvature)
+        p, r = p + alpha * d, r - alpha * Hd
+        if float(p @ p) > near**2 and objective.value(w + p) < f - tol * abs(f):
+            return False
+        d = r + float(r @ r) / rr * d
+    return True
 
 
 def trouble(objective: Trainable, w: Array, history: History) -> tuple[str, str] | None:

@@ -201,3 +201,17 @@ def test_a_classifier_that_fits_every_sample_has_finished():
     assert (
         dl.fit(model, dl.CrossEntropy(), optim.LBFGS(), x, y, steps=300, batch_size=None).status == "finished"
     )
+
+
+@pytest.mark.parametrize("name", ["sgd", "steepest"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_floor_of_a_narrow_valley_is_no_minimum(name, dtype):
+    x, model = X * [1, 1, 1e-3], linear(dtype)
+    history = dl.fit(model, dl.MSE(), optim.make(name), x, Y, steps=500, batch_size=None, tol=1e-3)
+    assert history.loss[-1] > 5  # the minimum is 0
+    assert history.status != "converged"
+
+
+def test_a_few_huge_weights_do_not_make_every_point_near():
+    history = dl.fit(small(dtype="float32"), dl.MSE(), optim.TrustRegion(), X, Y + 1e4, steps=40, tol=1e-3)
+    assert history.status == "finished"
