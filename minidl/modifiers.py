@@ -12,10 +12,12 @@ clipping factor multiplies the step instead.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from minidl.interfaces import Array, Problem, Scalar, Step, Stepper
 from minidl.validation import require_whole
+from minidl.wrappers import optimizers_in
 
 
 def modified_move(w: Array, w_before: Array, s: float, alpha_delta: float) -> None:
@@ -26,6 +28,7 @@ def modified_move(w: Array, w_before: Array, s: float, alpha_delta: float) -> No
 class Modifiers:
     """`weight_decay` is δ, `clip` is c, and `warmup` counts steps."""
 
+    optimizer: Stepper
     weight_decay: float = 0.0
     clip: float | None = None
     warmup: int = 0
@@ -37,17 +40,32 @@ class Modifiers:
         if self.clip is not None and not self.clip > 0:
             raise ValueError(f"clip must be a number above 0, not {self.clip!r}")
 
-    def step(self, optimizer: Stepper, objective: Any, w: Array, t: int) -> Step:
+    @cached_property
+    def searches(self) -> bool:
+        return any(getattr(part, "tests_steps", False) for part in optimizers_in(self.optimizer))
+
+    def proposal(self, objective: Any, w: Array, t: int) -> Step:
+        record = self.optimizer.step(objective, w)
+        if not isinstance(record, Step):
+            raise TypeError(f"an optimizer's step must return optim.Step(f, ...), not {record!r}")
+        if t == 1 and isinstance(objective, Clipped) and not objective.used:
+            raise ValueError(
+                "this optimizer does not call value_and_grad, so clip cannot act on its gradient: "
+                "give its class tests_steps = True, and clip will shorten its steps"
+            )
+        return record
+
+    def step(self, objective: Any, w: Array, t: int) -> Step:
         s = min(1.0, t / self.warmup) if self.warmup else 1.0
-        if self.clip is not None and getattr(optimizer, "tests_steps", False):
+        if self.clip is not None and self.searches:
             s *= float(clipping_factor(objective, objective.value_and_grad(w)[1], self.clip))
         elif self.clip is not None:
             objective = Clipped(objective, self.clip)
         if s == 1 and not self.weight_decay:
-            return optimizer.step(objective, w)
+            return self.proposal(objective, w, t)
 
         w_before = w.copy()
-        record = optimizer.step(objective, w)
+        record = self.proposal(objective, w, t)
         if self.weight_decay and t == 1 and not record.step_size and (w != w_before).any():
             raise ValueError("weight decay needs the learning rate: return optim.Step(f, lr) from step")
         objective.backend.apply(modified_move, w, w_before, s, float(record.step_size) * self.weight_decay)
@@ -66,6 +84,7 @@ class Clipped:
 
     objective: Problem
     c: float
+    used: bool = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.objective, name)
@@ -76,4 +95,5 @@ class Clipped:
     def value_and_grad(self, w: Array) -> tuple[Scalar, Array]:
         f, g = self.objective.value_and_grad(w)
         g *= clipping_factor(self.objective, g, self.c).astype(g.dtype)
+        self.used = True
         return f, g

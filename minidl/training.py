@@ -19,6 +19,7 @@ from minidl.samples import Augment
 from minidl.status import History
 from minidl.trainable import Trainable
 from minidl.validation import require_whole
+from minidl.wrappers import optimizers_in
 
 ONE_MODEL = "this {} has state from another model or function: make a new optimizer for each"
 
@@ -99,6 +100,8 @@ def descend(
 ) -> History:
     """`fit`, for an objective that is already made. Given a `history`, it goes on from there."""
     require_whole(1, epochs=epochs, steps=steps, batch_size=batch_size, patience=patience)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"seed must be a whole number ≥ 0, not {seed!r}")
     if tol is not None and not 0 <= tol < math.inf:
         raise ValueError(f"tol must be a finite number ≥ 0, not {tol!r}")
     if patience and validation is None:
@@ -106,7 +109,7 @@ def descend(
     backend, w, batch_size = objective.backend, objective.model.params, batch_size or len(objective)
     if augment and not (isinstance(objective, Objective) and batch_size < len(objective)):
         raise ValueError("augment needs mini-batches of data: on the full batch, f must not change")
-    history, modifiers = history or History(), Modifiers(weight_decay, clip, warmup)
+    history, modifiers = history or History(), Modifiers(optimizer, weight_decay, clip, warmup)
 
     with backend.training(), np.errstate(all="ignore"):  # an overflow shows as the status "diverged"
         if history.step == 0:
@@ -120,7 +123,7 @@ def descend(
 
         while history.status == "running" and history.step < history.total_steps:
             monitor.start_clock()
-            record = modifiers.step(optimizer, next(stream), w, history.step + 1)
+            record = modifiers.step(next(stream), w, history.step + 1)
             monitor.after_step(record)
             going_on = history.status == "running"
             if callback and history.status != "diverged" and callback(history) and going_on:
@@ -130,17 +133,24 @@ def descend(
 
 
 def begin_run(optimizer: Stepper, model: object, total_steps: int, steps_per_epoch: int) -> None:
-    """Tell an optimizer that a run begins, and on which model. If that is another one, its state must go."""
+    """Tell an optimizer, and all that it wraps, that a run begins and on which model."""
     if isinstance(optimizer, type) or not hasattr(optimizer, "step"):
         raise TypeError(f"optimizer must be an object with a step method, such as Adam(), not {optimizer!r}")
+    assign(optimizer, model)
+    for part in optimizers_in(optimizer):  # a wrapper comes last, so its own `prepare` has the last word
+        if hasattr(part, "prepare"):
+            assign(part, model)
+            part.prepare(total_steps, steps_per_epoch)
+
+
+def assign(optimizer: Stepper, model: object) -> None:
+    """If the optimizer has trained another model, its state must go."""
     attributes = getattr(optimizer, "__dict__", {})
     if attributes.get("_trained_model", model) is not model and len(attributes) > 1:
         if not hasattr(optimizer, "reset"):
             raise ValueError(ONE_MODEL.format(type(optimizer).__name__))
         optimizer.reset()
     attributes["_trained_model"] = model
-    if hasattr(optimizer, "prepare"):
-        optimizer.prepare(total_steps, steps_per_epoch)
 
 
 def batches(objective: Trainable, size: int, seed: int, start: int) -> Iterator[Trainable]:

@@ -2,22 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sized
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
+from enum import Enum
+from io import IOBase
+from random import Random
+from types import ModuleType
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from minidl.backends import Backend
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.schedules import Schedule
 from minidl.optim.settings import within
 from minidl.training import ONE_MODEL
+from minidl.wrappers import optimizers_in
 
 LearningRate: TypeAlias = float | Schedule | Callable[[int], float]
 """A number, a schedule, or any function of the number of steps taken."""
 
 SearchSpace: TypeAlias = Mapping[str, tuple[float, float] | list[Any]]
 """For each setting, a (low, high) range for `minidl tune` to search on a log scale, or a list of choices."""
+
+MUTABLE = Sized, np.random.Generator, np.random.RandomState, Random
 
 
 @dataclass(slots=True)
@@ -48,6 +56,13 @@ class Optimizer(ABC):
 
     def __init__(self, lr: LearningRate) -> None:
         self.lr = lr if callable(lr) else within("lr", lr, 0)
+        self._copy_starting_values()
+
+    def _copy_starting_values(self) -> None:
+        """A list or an array that is a class attribute must not be shared by all optimizers of the class."""
+        for name in self.state_names():
+            if name not in vars(self) and isinstance(value := getattr(self, name, None), MUTABLE):
+                vars(self)[name] = deepcopy(value)
 
     @abstractmethod
     def step(self, objective: Problem, w: Array) -> Step:
@@ -76,9 +91,10 @@ class Optimizer(ABC):
 
     def state_names(self) -> list[str]:
         names = [name for cls in type(self).__mro__ for name in vars(cls).get("STATE", ())]
-        if "STATE" not in vars(type(self)):
-            names += [name for name in vars(self) if not name.startswith("_") and name not in names]
-        return names
+        others = {name: value for name, value in vars(self).items() if name not in names}
+        if "STATE" in vars(type(self)):
+            return names + [name for name, value in others.items() if wrapped(self, value)]
+        return names + [name for name, value in others.items() if is_state(self, name, value)]
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state. An optimizer with the same settings can go on from it, bit for bit."""
@@ -88,15 +104,46 @@ class Optimizer(ABC):
         if "STATE" in vars(type(self)) and set(state) != set(self.state_names()):
             raise ValueError(f"{type(self).__name__}'s state is {self.state_names()}, not {list(state)}")
         vars(self).update({name: copied(value) for name, value in state.items()})
+        vars(self).pop("_trained_model", None)  # this state is for whichever model comes next
 
     def reset(self) -> None:
         """Go back to the state of a new optimizer, as `fit` does when it is given another model."""
         if "STATE" not in vars(type(self)):
             raise ValueError(ONE_MODEL.format(type(self).__name__))
         for name in self.state_names():
-            vars(self).pop(name, None)
+            parts = [] if hasattr(type(self), name) else wrapped(self, getattr(self, name, None))
+            for part in parts:
+                part.reset()
+            if not parts:
+                vars(self).pop(name, None)
+        self._copy_starting_values()
 
 
 def copied(value: Any) -> Any:
-    """A copy of an array, a container or a random generator. Anything else is returned as it is."""
-    return deepcopy(value) if isinstance(value, Sized | np.random.Generator) else value
+    """A copy that later steps cannot change. Functions, modules, backends and files are shared."""
+    if callable(value) or isinstance(value, ModuleType | Backend | IOBase | Enum):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(copied, value))
+    if isinstance(value, dict):
+        for key, item in (twin := copy(value)).items():
+            twin[key] = copied(item)
+        return twin
+    if isinstance(value, MUTABLE):
+        return deepcopy(value)
+    if not hasattr(value, "__dict__") or (other := copy(value)) is value:
+        return value
+    vars(other).pop("_trained_model", None)
+    vars(other).update({name: copied(v) for name, v in vars(value).items() if is_state(value, name, v)})
+    return other
+
+
+def is_state(owner: object, name: str, value: object) -> bool:
+    """Whether an attribute is saved. One that starts with _ is a cache, unless it holds an optimizer."""
+    return not name.startswith("_") or bool(hasattr(owner, "step") and wrapped(owner, value))
+
+
+def wrapped(owner: object, value: object) -> list[Optimizer]:
+    """The optimizers in one of the owner's attributes. A link back to the owner's own wrapper has none."""
+    found = optimizers_in(value)
+    return [] if any(part is owner for part in found) else [p for p in found if isinstance(p, Optimizer)]

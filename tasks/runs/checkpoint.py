@@ -16,6 +16,7 @@ import numpy as np
 from minidl import Backend, Sequential
 from minidl.interfaces import Array, Stepper
 from minidl.io import archive
+from minidl.optim import Optimizer
 from minidl.tasks.runs import migrations, ranks
 from minidl.tasks.runs.packing import Packer, Unpacker
 from minidl.trainable import Trainable
@@ -47,6 +48,7 @@ class Checkpoint:
         meta = {
             "model": model.describe(),
             "state": {name: packer.pack(state_of(v)) for name, v in state.items()},
+            "views": packer.views(),
         }
         arrays = {"params": model.backend.to_host(model.params), **packer.arrays}
         ranks.first(archive.write, self.path, meta, arrays)
@@ -70,9 +72,17 @@ class Checkpoint:
         unpacker = Unpacker(backend, arrays, {type(value).__module__ for value in state.values()})
         try:
             for name, fresh in state.items():
+                if isinstance(fresh, np.ndarray):  # the weights: an optimizer may keep views of them
+                    fresh[:] = unpacker.unpack(meta["state"][name])
+                    arrays[meta["state"][name][1]] = fresh
+            for key, (owner, offset, strides) in meta.get("views", {}).items():
+                arrays[key] = np.ndarray(arrays[key].shape, arrays[key].dtype, arrays[owner], offset, strides)
+            for name, fresh in state.items():
                 saved = unpacker.unpack(migrations.upgraded(meta["state"][name], fresh), state_of(fresh))
                 if hasattr(fresh, "load_state_dict"):
                     fresh.load_state_dict(saved)
+                    if keeps_attributes(fresh):
+                        vars(fresh).update(saved)
                 elif isinstance(fresh, dict):
                     fresh.update(saved)
                 elif saved is not fresh:
@@ -101,5 +111,13 @@ def peak_memory(optimizer: Stepper, objective: Trainable, w: Array) -> int | Non
         tracemalloc.stop()
 
 
+def keeps_attributes(value: Any) -> bool:
+    """Whether the state is just some attributes. Those are not copied, so that views stay views."""
+    methods = "state_dict", "load_state_dict"
+    return all(getattr(type(value), name, None) is getattr(Optimizer, name) for name in methods)
+
+
 def state_of(value: Any) -> Any:
+    if keeps_attributes(value):
+        return {name: getattr(value, name) for name in value.state_names()}
     return value.state_dict() if hasattr(value, "load_state_dict") else value

@@ -24,6 +24,7 @@ import numpy as np
 from minidl import Objective, Sequential
 from minidl.backends import Backend
 from minidl.interfaces import Array, Operations
+from minidl.optim.base import is_state
 
 CONTAINERS: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 SETTINGS = type, Backend, np.dtype, np.ufunc, functools.partial, PurePath
@@ -41,7 +42,7 @@ def _attributes(value: Any) -> dict[str, Any]:
             f"a checkpoint cannot hold a {type(value).__name__}: "
             "start the attribute's name with _ if it is only a cache"
         )
-    return {name: v for name, v in named.items() if not name.startswith("_")}
+    return {name: v for name, v in named.items() if is_state(value, name, v)}
 
 
 class Packer:
@@ -55,6 +56,17 @@ class Packer:
         key = f"state{len(self.arrays)}"
         self.arrays[key] = np.asarray(host_array)
         return key
+
+    def views(self) -> dict[str, list[Any]]:
+        """For each array that lies within another one: that one's key, and the offset and strides."""
+        views, owner, start, end = {}, "", 0, 0
+        for key, a in sorted(self.arrays.items(), key=lambda item: (item[1].ctypes.data, -item[1].nbytes)):
+            last = a.ctypes.data + sum((n - 1) * stride for n, stride in zip(a.shape, a.strides))
+            if start <= a.ctypes.data < end and a.size and min(a.strides, default=0) >= 0 and last < end:
+                views[key] = [owner, a.ctypes.data - start, a.strides]
+            elif a.flags.c_contiguous and a.size:
+                owner, start, end = key, a.ctypes.data, a.ctypes.data + a.nbytes
+        return views
 
     def pack(self, value: Any) -> list[Any]:
         kind = type(value)

@@ -21,6 +21,7 @@ from minidl.tasks.runs.checkpoint import Checkpoint, peak_memory
 from minidl.tasks.runs.results import Curve, Progress, RunResult, Settings
 from minidl.trainable import Trainable
 from minidl.training import descend
+from minidl.wrappers import optimizers_in
 
 MEASURED_SAMPLES = 5000
 """The training loss is measured on this many training samples, the same ones in every run."""
@@ -160,7 +161,7 @@ def _set_length(optimizer: Stepper, history: History, done: float) -> None:
     """With a budget in seconds, the length of the run in steps is known only from its pace so far."""
     steps = history.step if done >= 1 else max(math.ceil(history.step / max(done, 1e-9)), history.step + 2)
     history.total_steps = steps
-    for part in (optimizer, *getattr(optimizer, "__dict__", {}).values()):  # a user's may wrap one of ours
+    for part in optimizers_in(optimizer):
         if isinstance(part, Optimizer):
             part.total_steps = steps
 
