@@ -32,7 +32,7 @@ def conjugate_steps(B: Array, g: Array, c: float, iterations: int) -> Iterator[t
     """Each direction d with its step α. If the curvature along d is not positive, α is infinite."""
     r, d, rr = g, -g, float(g @ g)
     enough = min(c**2, math.sqrt(rr)) * rr
-    for _ in range(iterations):
+    for _ in range(min(iterations, 4 * g.size)):  # P would do, but for rounding
         if not rr > enough:
             return
         Bd = B @ d

@@ -96,7 +96,8 @@ class TrustRegion(minibatch.RelaxedOptimizer):
 
         while not record.accepted and record.trials < self.max_tries:
             p = self.minimize_model(objective.backend, B, g)
-            predicted, length = objective.backend.floats(-(g @ p + p @ (B @ p) / 2), np.linalg.norm(p))
+            length = float(np.linalg.norm(p))
+            predicted = -float(g @ p + p @ (B @ p) / 2) if length < math.inf else math.nan
             if not predicted > 0:  # w is stationary, or B is not finite
                 record.valid = math.isfinite(predicted)
                 break

@@ -122,6 +122,14 @@ def test_the_factors_of_a_convolution_average_to_its_block():
     np.testing.assert_allclose(np.kron(np.mean(Deltas, axis=0), As[0]), block, rtol=0.06)
 
 
+def test_kfacs_factors_are_running_means():
+    model, kfac = dl.Sequential([dl.Dense(1, 1)], dtype="float64", backend="numpy"), optim.KFAC(every=1)
+    for x in (1.0, 6.0):
+        kfac.step(dl.Objective(model, dl.MSE(), [[x]], [0.0]), model.params)
+    Delta, A = kfac.factors["0.weight"]
+    np.testing.assert_allclose(np.kron(Delta, A), [[16, 4], [4, 2]])
+
+
 def test_kfac_by_hand_on_a_diagonal_with_its_trust_region():
     def problem(slope):  # r = slope · w + 6
         return Residuals(lambda w: slope * w + 6, lambda w: [[slope]])

@@ -148,7 +148,5 @@ def test_crosses_rosenbrocks_valley(method):
 
 @pytest.mark.parametrize("method", ["dogleg", "trust-ncg", "trust-exact", "sr1"])
 def test_a_function_with_no_minimum_ends_with_a_status(method):
-    result = optim.minimize(
-        lambda x: x[0] + x[1] ** 2, [0, 1], lambda x: [1, 2 * x[1]], method, max_iter=1100
-    )
+    result = optim.minimize(lambda x: x[0] + x[1] ** 2, [0, 1], lambda x: [1, 2 * x[1]], method, max_iter=600)
     assert not result.success and result.fun < -1e6
