@@ -36,7 +36,8 @@ def solve(scipy: bool, x0: Array) -> Any:
 def measure(scipy: bool, n: int, seconds: float) -> tuple[float, int]:
     """The milliseconds and the calls of one whole minimization."""
     solve(scipy, np.array([-1.2, 1]))  # so that imports are not timed
-    x0, results = np.tile([-1.2, 1], n // 2), []
+    x0 = np.tile([-1.2, 1], n // 2)
+    results: list[Any] = []
 
     def run() -> None:
         results[:] = [solve(scipy, x0)]

@@ -97,7 +97,7 @@ class FitTest:
         dead = G.free & ~spectrum.alive
         directions = [
             *spectrum.Vt / spectrum.norms,
-            *(np.eye(1, dead.size, i)[0] for i in np.flatnonzero(dead)),
+            *(np.eye(1, dead.size, int(i))[0] for i in np.flatnonzero(dead)),
         ]
         survey = Survey(self.problem.value, G.x, directions, self.path.sizes())
         self.lowest = survey.lowest()

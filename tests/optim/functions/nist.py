@@ -68,10 +68,10 @@ MODELS = {
 
 
 def load(data_dir, name, start):
-    """The problem from its first (0) or second (1) start, and the certified parameters."""
+    """The problem from its first (0) or second (1) start, and the certified x and standard errors."""
     text = (data_dir / "nist-strd" / f"{name}.dat").read_text()
     table = np.loadtxt(re.findall(r"^\s*b\d+ =(.*)", text, re.MULTILINE))
     y, *x = np.loadtxt(text.splitlines()[60:], unpack=True)
     y = np.log(y) if name == "Nelson" else y
     squares = float(re.search(r"Residual Sum of Squares:(.*)", text)[1])
-    return SumOfSquares(lambda *b: MODELS[name](b, *x) - y, tuple(table[:, start]), squares), table[:, 2]
+    return SumOfSquares(lambda *b: MODELS[name](b, *x) - y, tuple(table[:, start]), squares), *table[:, 2:].T

@@ -96,7 +96,7 @@ def test_many_variables_in_different_units():
 
 
 def test_residuals_whose_squares_underflow_are_no_exact_fit():
-    assert not optim.least_squares(lambda x: 1e-170 * (x - 1), [0]).success
+    assert not optim.least_squares(lambda x: 1e-170 * (x - 3), [0]).success
 
 
 @pytest.mark.parametrize("method", ["lbfgs", "BFGS"])

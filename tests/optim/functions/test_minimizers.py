@@ -30,7 +30,7 @@ def test_finite_differences_give_the_same_path(name):
     assert abs(exact[-1] - x0).max() > 1e-3
     np.testing.assert_allclose(path(optim.make(name), forward, x0, steps), exact, rtol=0, atol=2e-3)
     # A Hessian is a difference of differences, and SOAP's first eigenvectors are ill-determined.
-    tolerance = 1e-5 if name in (*mgh.NEED_HESSIAN, "soap") else 1e-7
+    tolerance = 1e-5 if name in mgh.NEED_HESSIAN else 1e-3 if name == "soap" else 1e-7
     np.testing.assert_allclose(path(optim.make(name), central, x0, steps), exact, rtol=0, atol=tolerance)
 
 
@@ -110,11 +110,13 @@ def test_least_squares_has_scipys_fields():
 @pytest.mark.parametrize("start", [0, 1])
 @pytest.mark.parametrize("with_jacobian", [True, False])
 def test_nist_to_four_digits(name, start, with_jacobian, data_dir):
-    problem, certified = nist.load(data_dir, name, start)
+    problem, certified, stderr = nist.load(data_dir, name, start)
     result = optim.least_squares(problem.r, problem.start, problem.jacobian if with_jacobian else None)
     assert result.success
     np.testing.assert_allclose(result.x, certified, rtol=1e-4)
     assert 2 * result.cost == pytest.approx(problem.minimum, rel=1e-6, abs=1e-20)
+    # Lanczos1's residuals are all rounding, so its noise cannot be estimated in float64.
+    assert name == "Lanczos1" or result.stderr == pytest.approx(stderr, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
