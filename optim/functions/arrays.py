@@ -37,7 +37,7 @@ def shaped(name: str, given: Any, shape: Shape, complex_ok: bool = False) -> Arr
     return array.reshape(shape)
 
 
-class Layout:
+class ResidualLayout:
     """How residuals become one real vector. The first residuals that a function returns decide it.
 
     They may have any shape. Masked ones are left out, and a complex one counts as two: its real and its

@@ -1,4 +1,4 @@
-"""Fit again from the same start, in another way, when the first fit fails or looks doubtful.
+"""Fit again in another way, when the first fit fails or looks doubtful.
 
 A fit is doubtful if its Jacobian has lost rank. It is doubtful too if a parameter has changed its sign and
 the residuals still show a pattern: a peak that has turned into a dip is a common local minimum.
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from minidl.interfaces import Array
-from minidl.optim.functions.differences import Differences
+from minidl.optim.functions.differences import FiniteDifferences
 from minidl.optim.functions.driver import run
 from minidl.optim.functions.fit_check import FitTest
 from minidl.optim.functions.fitter import Fitter
@@ -27,7 +27,7 @@ class Attempt:
     result: Result
     fitter: Fitter
     test: FitTest
-    differences: Differences | None
+    differences: FiniteDifferences | None
 
     def beats(self, other: "Attempt") -> bool:
         """By a clearly lower cost or, at the same cost, by having converged."""
@@ -59,11 +59,8 @@ def best_fit(
         return max_iter - sum(made.result.nit for made in attempts)
 
     def must_stop() -> bool:
-        last = attempts[-1].result
-        spent = problem.nfev >= problem.max_evals
-        return (
-            spent or last.status is Status.STOPPED or not attempts[0].result.history or iterations_left() <= 0
-        )
+        spent = problem.nfev >= problem.max_evals or iterations_left() <= 0
+        return spent or attempts[-1].result.status is Status.STOPPED or not attempts[0].result.history
 
     def doubtful(made: Attempt) -> bool:
         flipped = np.any(made.result.x * x0 < 0) and has_pattern(made.result.fun)

@@ -143,7 +143,7 @@ class Accuracy(IntEnum):
     """Central differences, with the steps that err least."""
 
 
-class Differences:
+class FiniteDifferences:
     """The derivative of F along a path. Each variable keeps its step from one point to the next."""
 
     def __init__(self, F: Callable[[Array], Array]) -> None:

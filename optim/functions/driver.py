@@ -11,7 +11,7 @@ import numpy as np
 from minidl.interfaces import Array, Step, Stepper
 from minidl.optim.functions.differences import EPS, largest
 from minidl.optim.functions.problems import OutOfEvaluations, PlainProblem
-from minidl.optim.functions.results import History, Iterate, Result, Status
+from minidl.optim.functions.results import Iterate, Iterates, Result, Status
 from minidl.training import begin_run
 
 SUSPICIOUS = 6  # points tried in vain, after which we ask whether x is as good as it can get
@@ -21,13 +21,13 @@ MAX_WITH_VECTORS = 100
 MAX_WITH_X = 1000
 
 
-class Verdict(NamedTuple):
+class Ending(NamedTuple):
     status: Status
     message: str
 
 
 class StoppingTest(Protocol):
-    def __call__(self, here: Iterate, stuck: bool) -> Verdict | None:
+    def __call__(self, here: Iterate, stuck: bool) -> Ending | None:
         """Whether to stop here. `stuck` says that f has stopped falling, so a costly check is worthwhile."""
 
     def why_not(self) -> str:
@@ -70,20 +70,20 @@ def run(
     test: StoppingTest,
     max_iter: int,
     callback: Callable[[Iterate], Any] | None,
-    earlier: History | None = None,
+    earlier: Iterates | None = None,
 ) -> Result:
     """Step from x until the test or a limit says stop. The result is the last point with a finite f.
 
     earlier: the history of a run that ended at x, for this one to continue.
     """
     begin_run(optimizer, problem.identity, max_iter, 1)
-    x, history, progress = x.copy(), History(earlier or ()), Progress()
+    x, history, progress = x.copy(), Iterates(earlier or ()), Progress()
     step: Step | None = None
     best = problem.keep(x), x.copy()
-    verdict = hess_inv = None
+    ending = hess_inv = None
     inverse_hessian = getattr(optimizer, "inverse_hessian", lambda: None)
     try:
-        while verdict is None:
+        while ending is None:
             known = problem.with_derivative(problem.keep(x), x)
             f, g = problem.value_and_grad_from(known)
             here = Iterate(
@@ -95,7 +95,7 @@ def run(
                 step,
             )
             if not math.isfinite(f + here.grad_norm) or (step and not step.valid):
-                verdict = Verdict(Status.NOT_FINITE, not_finite(known.output, history))
+                ending = Ending(Status.NOT_FINITE, not_finite(known.output, history))
                 break
             best = known, here.x
             stop = step and callback and callback(replace(here, step=copy(step)))
@@ -105,30 +105,30 @@ def run(
             # The last steps change f by rounding alone. They may spoil the estimate, or discard it.
             if x.size <= MAX_WITH_VECTORS and f < progress.f - 1e-12 * abs(f):
                 hess_inv = inverse_hessian()
-            verdict = test(here, progress.stuck(here))
+            ending = test(here, progress.stuck(here))
             if problem.iterate is not known:  # the test has refined the finite differences
                 best, problem, progress = (problem.iterate, here.x), problem.renewed(), Progress(f)
-            if verdict is not None:
+            if ending is not None:
                 break
             if stop:
-                verdict = Verdict(Status.STOPPED, "stopped by the callback")
+                ending = Ending(Status.STOPPED, "stopped by the callback")
             elif progress.idle >= PATIENCE:
-                verdict = Verdict(Status.STALLED, test.why_not())
+                ending = Ending(Status.STALLED, test.why_not())
             elif len(history) > max_iter:
-                verdict = Verdict(Status.MAX_ITER, "reached max_iter before converging")
+                ending = Ending(Status.MAX_ITER, "reached max_iter before converging")
             else:
                 step = optimizer.step(problem, x)
     except OutOfEvaluations:
-        verdict = Verdict(Status.MAX_EVALS, "reached max_evals before converging")
+        ending = Ending(Status.MAX_EVALS, "reached max_evals before converging")
 
     known, x = best
     jac = np.full((*known.output.shape, x.size), np.nan) if known.derivative is None else known.derivative
     hess_inv = inverse_hessian() if hess_inv is None else hess_inv
     counts = max(len(history) - 1, 0), problem.nfev, problem.njev, problem.nhev
-    return Result(x.copy(), known.output, jac, *verdict, *counts, history, hess_inv)
+    return Result(x.copy(), known.output, jac, *ending, *counts, history, hess_inv)
 
 
-def not_finite(output: Array, history: History) -> str:
+def not_finite(output: Array, history: Iterates) -> str:
     bad = np.flatnonzero(~np.isfinite(output))
     what = "a derivative" if not bad.size else f"residual {bad[0]}" if output.ndim else "the function"
     where = f"one step after f = {history[-1].fun:.3g}" if history else "at x0"

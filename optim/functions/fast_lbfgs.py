@@ -3,7 +3,7 @@
 BLAS adds a multiple of a vector in place, and a call of it costs far less than a NumPy expression does.
 """
 
-from scipy.linalg.blas import daxpy, ddot
+import scipy  # loads its parts on first use, which keeps our own import quick
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.line_search.lbfgs import LBFGS
@@ -14,12 +14,13 @@ BLOCK = 8192
 
 
 def dot_in_blocks(u: Array, v: Array) -> float:
+    ddot = scipy.linalg.blas.ddot
     return float(sum(ddot(u[i : i + BLOCK], v[i : i + BLOCK]) for i in range(0, u.size, BLOCK)))
 
 
 def add_in_blocks(v: Array, d: Array, n: int, a: float) -> None:
     for i in range(0, n, BLOCK):
-        daxpy(v[i : i + BLOCK], d[i : i + BLOCK], a=a)
+        scipy.linalg.blas.daxpy(v[i : i + BLOCK], d[i : i + BLOCK], a=a)
 
 
 class FastLBFGS(LBFGS):
@@ -29,7 +30,8 @@ class FastLBFGS(LBFGS):
 
     def direction(self, here: Point) -> Array:
         d, a, n = -here.g, [], here.w.size
-        dot, add = (ddot, daxpy) if n <= BLOCK else (dot_in_blocks, add_in_blocks)
+        blas = scipy.linalg.blas
+        dot, add = (blas.ddot, blas.daxpy) if n <= BLOCK else (dot_in_blocks, add_in_blocks)
         for s, y, rho in reversed(self.pairs):
             a.append(rho * dot(s, d))
             add(y, d, n, -a[-1])

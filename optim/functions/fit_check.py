@@ -11,36 +11,38 @@ import numpy as np
 
 from minidl.interfaces import Array
 from minidl.optim.functions.differences import Accuracy, largest
-from minidl.optim.functions.driver import Verdict
+from minidl.optim.functions.driver import Ending
 from minidl.optim.functions.jacobian import JacobianCurvature
 from minidl.optim.functions.problems import Residuals
 from minidl.optim.functions.results import Iterate, Status
-from minidl.optim.functions.stopping import AT_MINIMUM, Path, stalled
-from minidl.optim.functions.survey import Shape, Survey, arbitrary
+from minidl.optim.functions.stopping import AT_MINIMUM, Extent, stalled
+from minidl.optim.functions.survey import Profile, Survey, arbitrary
 
 FLAT = "the residuals do not change near x: try another start"
 
 
 class FitTest:
     tolerance = 1e-12
+    """A Gauss-Newton step is negligible if it is this small, relative to x."""
 
     def __init__(self, problem: Residuals, x: Array, gtol: float) -> None:
-        self.problem, self.path, self.gtol = problem, Path(x), gtol
+        self.problem, self.extent, self.gtol = problem, Extent(x), gtol
         self.x0 = self.lowest = x  # the start, and the lowest point that the last survey saw
         self.exact = self.full_rank = False  # at the last point that was examined
         self.objection = stalled(problem)
 
-    def __call__(self, here: Iterate, stuck: bool) -> Verdict | None:
+    def __call__(self, here: Iterate, stuck: bool) -> Ending | None:
         problem, x = self.problem, here.x
-        self.path.visit(x)
+        self.extent.visit(x)
         G = problem.gauss_newton(x)
         size = np.linalg.norm(G.r) or largest(G.r)  # the squares of tiny residuals may underflow
-        self.exact = bool(size <= G.rounding) or self.path.exact_zero(problem.value, x, 1e-10) is not None
+        self.exact = bool(size <= G.rounding) or self.extent.exact_zero(problem.value, x, 1e-10) is not None
         if self.exact:
             return AT_MINIMUM
         if G.value == 0:
-            return Verdict(Status.STALLED, "the residuals are too small to square in float64: scale them up")
+            return Ending(Status.STALLED, "the residuals are too small to square in float64: scale them up")
         settled = self.settled(G)
+        # Before we believe finite differences we refine them: once, and again if doubts remain.
         for accuracy in (Accuracy.CENTRAL, Accuracy.BEST):
             if (settled or stuck) and problem.refine(x, accuracy):
                 G = problem.gauss_newton(x)
@@ -54,7 +56,7 @@ class FitTest:
             return None
         if self.confirmed(G):
             return AT_MINIMUM
-        return Verdict(Status.STALLED, self.objection) if settled else None
+        return Ending(Status.STALLED, self.objection) if settled else None
 
     def settled(self, G: JacobianCurvature) -> bool:
         """Whether the Gauss-Newton step is too small to matter."""
@@ -62,7 +64,7 @@ class FitTest:
         allowed = self.gtol * math.sqrt(G.r**2 @ (abs(G.J) @ G.free > 0)) + G.rounding
         # One column at a time is enough to say no, and saves the singular values.
         norms = np.sqrt(G.diagonal())
-        generous = allowed + 10 * self.tolerance * (norms @ self.path.sizes())
+        generous = allowed + 10 * self.tolerance * (norms @ self.extent.sizes())
         if not np.all(abs(G.gradient) * G.free <= generous * norms):
             return False
         spectrum, kept = G.spectrum, G.spectrum.nonzero
@@ -70,7 +72,7 @@ class FitTest:
         if np.linalg.norm(removable) <= allowed:
             return True
         p = -spectrum.Vt[kept].T @ (removable / spectrum.sigma[kept]) / spectrum.norms
-        return self.path.negligible(p, G.x, norms * G.free, self.tolerance)
+        return self.extent.negligible(p, G.x, norms * G.free, self.tolerance)
 
     def jac_is_right(self, G: JacobianCurvature) -> bool:
         """The values of f along one line are enough to expose a wrong Jacobian."""
@@ -78,31 +80,26 @@ class FitTest:
         if not (self.problem.jac and spectrum.rank):
             return True
         v = (arbitrary(len(spectrum.sigma)) / np.maximum(spectrum.sigma, spectrum.noise)) @ spectrum.Vt
-        survey = Survey(self.problem.value, G.x, [v / spectrum.norms], self.path.sizes())
+        survey = Survey(self.problem.value, G.x, [v / spectrum.norms], self.extent.sizes())
         return self.nothing_to_gain(G, survey)
 
     def nothing_to_gain(self, G: JacobianCurvature, survey: Survey) -> bool:
         # Large residuals bend f in a way that J does not show, so a survey may find a little more than J.
         allowed = (10 * self.gtol * np.linalg.norm(G.r) + 10 * G.rounding) ** 2
-        tiny = self.path.negligible(survey.step, G.x, G.spectrum.norms, 1e-10)
-        return (
-            bool(survey.fall <= allowed)
-            or (tiny and len(survey.bowls) == len(survey.axes))
-            or survey.at_bottom()
-        )
+        tiny = self.extent.negligible(survey.step, G.x, G.spectrum.norms, 1e-10)
+        all_bowls = len(survey.bowls) == len(survey.axes)
+        return bool(survey.fall <= allowed) or (tiny and all_bowls) or survey.at_bottom()
 
     def confirmed(self, G: JacobianCurvature) -> bool:
         """Whether a survey finds a minimum. If not, `objection` says why."""
         spectrum = G.spectrum
-        dead = G.free & ~spectrum.alive
-        directions = [
-            *spectrum.Vt / spectrum.norms,
-            *(np.eye(1, dead.size, int(i))[0] for i in np.flatnonzero(dead)),
-        ]
-        survey = Survey(self.problem.value, G.x, directions, self.path.sizes())
+        dead = G.free & ~spectrum.alive  # a variable whose column is zero is in no singular vector
+        own_axes = [np.eye(1, dead.size, int(i))[0] for i in np.flatnonzero(dead)]
+        directions = [*spectrum.Vt / spectrum.norms, *own_axes]
+        survey = Survey(self.problem.value, G.x, directions, self.extent.sizes())
         self.lowest = survey.lowest()
         objection = survey.objection()
-        if objection and Shape.SLOPE not in survey.shapes:
+        if objection and Profile.SLOPE not in survey.profiles:
             self.objection = objection
             return False
         self.objection = stalled(self.problem) if spectrum.rank else FLAT

@@ -65,7 +65,7 @@ def minimize(
     for _ in range(MAX_RESCALINGS * can_rescale):
         if not (result.status is Status.STALLED and test.survey and result.fun < before):
             break
-        rescaled = Rescaled(optimizer_for(method), problem, result.x, test.survey, test.path.sizes())
+        rescaled = Rescaled(optimizer_for(method), problem, result.x, test.survey, test.extent.sizes())
         before, result = (
             result.fun,
             run(problem, result.x, rescaled, test, max_iter, callback, result.history),

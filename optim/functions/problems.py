@@ -16,8 +16,8 @@ import numpy as np
 from minidl.backends import get_backend
 from minidl.interfaces import Array, Curvature
 from minidl.memory import require_memory
-from minidl.optim.functions.arrays import Layout, numbers, shaped
-from minidl.optim.functions.differences import FIRST_STEP, Accuracy, Differences, best_stencil, largest
+from minidl.optim.functions.arrays import ResidualLayout, numbers, shaped
+from minidl.optim.functions.differences import FIRST_STEP, Accuracy, FiniteDifferences, best_stencil, largest
 from minidl.optim.functions.jacobian import JacobianCurvature
 from minidl.optim.functions.rank import Spectrum
 from minidl.validation import require_whole
@@ -136,7 +136,7 @@ class PlainProblem(ABC):
 
     def forget_steps(self) -> None:
         """Start the finite differences afresh, for a path that begins somewhere else."""
-        self.differences = None if self.jac else Differences(lambda x: self._call(x)[0])
+        self.differences = None if self.jac else FiniteDifferences(lambda x: self._call(x)[0])
         if not self.jac:
             self.iterate, self._latest = (Evaluation(e.key, e.output) for e in (self.iterate, self._latest))
 
@@ -250,7 +250,7 @@ class Function(PlainProblem):
 class Residuals(PlainProblem):
     """f(x) = ½‖r‖², where `fun` returns the residuals r."""
 
-    _layout: Layout
+    _layout: ResidualLayout
 
     def value(self, w: Array) -> float:
         r = self.output(w)
@@ -285,7 +285,7 @@ class Residuals(PlainProblem):
 
     def _checked_output(self, returned: Any) -> Array:
         if self.nfev == 1:
-            self._layout = Layout(returned)
+            self._layout = ResidualLayout(returned)
         return self._layout.vector(returned)
 
     def _checked_derivative(self, returned: Any, n: int) -> Array:

@@ -8,12 +8,12 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.sparse import diags_array
+import scipy  # loads its parts on first use, which keeps our own import quick
 
 from minidl.interfaces import Array, Problem, Step, Stepper
 from minidl.optim.functions.differences import Accuracy
 from minidl.optim.functions.problems import Function
-from minidl.optim.functions.survey import Shape, Survey
+from minidl.optim.functions.survey import Profile, Survey
 from minidl.optim.line_search.descent import SearchStep
 
 
@@ -21,11 +21,11 @@ class Rescaled:
     def __init__(
         self, optimizer: Stepper, problem: Function, origin: Array, survey: Survey, sizes: Array
     ) -> None:
-        if Shape.CREST in survey.shapes:  # the gradient is zero on a saddle, so start beside it
+        if Profile.CREST in survey.profiles:  # the gradient is zero on a saddle, so start beside it
             origin = survey.lowest()
         self.optimizer, self.origin, self.u = optimizer, origin, np.zeros_like(origin)
         if len(survey.axes) < origin.size:
-            self.A = diags_array(sizes)
+            self.A = scipy.sparse.diags_array(sizes)
         else:
             bends = [max(abs(axis.c), abs(axis.stencil.cubic)) or abs(axis.b) for axis in survey.axes]
             unit = survey.fall if 0 < survey.fall < math.inf else max(bends)  # what a move of 1 does to f

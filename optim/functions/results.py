@@ -52,7 +52,7 @@ class Iterate:
     damping = from_step("damping")
 
 
-class History(list[Iterate]):
+class Iterates(list[Iterate]):
     """A list of iterates that prints as an iteration table."""
 
     def cells(self) -> list[list[str]]:
@@ -106,7 +106,7 @@ class Result:
     njev: int
     nhev: int
     """Calls of `hess` or `hessp`."""
-    history: History
+    history: Iterates
     hess_inv: Any = None
     """A quasi-Newton method's estimate of the inverse Hessian, or None if it has learned nothing."""
 

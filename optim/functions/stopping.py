@@ -11,14 +11,14 @@ import numpy as np
 
 from minidl.interfaces import Array
 from minidl.optim.functions.differences import EPS, Accuracy, largest
-from minidl.optim.functions.driver import Verdict
+from minidl.optim.functions.driver import Ending
 from minidl.optim.functions.problems import PlainProblem
 from minidl.optim.functions.results import Iterate, Status
 
-AT_MINIMUM = Verdict(Status.CONVERGED, "x is a minimum")
+AT_MINIMUM = Ending(Status.CONVERGED, "x is a minimum")
 
 
-class Path:
+class Extent:
     """The range that each variable has covered. It gives "small" a meaning in any units."""
 
     def __init__(self, x: Array) -> None:
@@ -60,14 +60,14 @@ class GradientTest:
     def __init__(self, problem: PlainProblem, gtol: float) -> None:
         self.problem, self.gtol = problem, gtol
 
-    def __call__(self, here: Iterate, stuck: bool) -> Verdict | None:
+    def __call__(self, here: Iterate, stuck: bool) -> Ending | None:
         small = here.grad_norm <= self.gtol
         if (small or stuck) and (
             self.problem.refine(here.x, Accuracy.CENTRAL)
             or (stuck and self.problem.refine(here.x, Accuracy.BEST))
         ):
             small = largest(self.problem.derivative(here.x)) <= self.gtol
-        return Verdict(Status.CONVERGED, "no entry of the gradient exceeds gtol") if small else None
+        return Ending(Status.CONVERGED, "no entry of the gradient exceeds gtol") if small else None
 
     def why_not(self) -> str:
         return stalled(

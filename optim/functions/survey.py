@@ -22,7 +22,7 @@ def arbitrary(n: int) -> Array:
     return np.random.default_rng(0).normal(size=n)
 
 
-class Shape(Enum):
+class Profile(Enum):
     """What f does along one axis."""
 
     BOWL = "a parabola that opens upwards"
@@ -62,18 +62,18 @@ class Axis:
             return self.b / self.c * self.b / 4 if self.bowl else math.inf
         return -self.depth
 
-    def shape(self, noise: Callable[[], float]) -> Shape:
+    def profile(self, noise: Callable[[], float]) -> Profile:
         if self.smooth:
-            return Shape.BOWL if self.bowl else Shape.CREST if -self.c > abs(self.b) else Shape.SLOPE
+            return Profile.BOWL if self.bowl else Profile.CREST if -self.c > abs(self.b) else Profile.SLOPE
         if self.fall() > noise():
-            return Shape.SLOPE
+            return Profile.SLOPE
         walls = sorted((abs(t), rise, t > 0) for t, rise in self.rises.items() if not rise <= 100 * noise())
         if len({side for _, _, side in walls}) < 2:
-            return Shape.PLATEAU if walls else Shape.CONSTANT
+            return Profile.PLATEAU if walls else Profile.CONSTANT
         # At a smooth minimum f grows at least like t². At a corner it grows like |t|.
         right = [(t, rise) for t, rise, on_right in walls if on_right][:3]
         (near, low), (far, high) = right[0], right[-1]
-        return Shape.KINK if high / low < (far / near) ** 1.5 else Shape.TROUGH
+        return Profile.KINK if high / low < (far / near) ** 1.5 else Profile.TROUGH
 
 
 def rounding_error(value: Callable[[Array], float], x: Array, f: float, d: Array) -> float:
@@ -99,7 +99,7 @@ class Survey:
         self.bowls = [axis for axis in self.axes if axis.bowl]
         self.step = sum((-axis.b / axis.c / 2 * axis.direction for axis in self.bowls), np.zeros_like(x))
         self.fall = sum(axis.fall() for axis in self.axes)
-        self.shapes = {axis.shape(lambda: self.noise) for axis in self.axes}
+        self.profiles = {axis.profile(lambda: self.noise) for axis in self.axes}
 
     @cached_property
     def noise(self) -> float:
@@ -118,11 +118,11 @@ class Survey:
     def objection(self) -> str | None:
         """What speaks against a minimum near x, apart from the distance to it."""
         reasons = {
-            Shape.CREST: "x is a saddle point or a maximum: try another start",
-            Shape.SLOPE: "the method finds no lower point, though f still falls in some direction",
-            Shape.KINK: "f has a corner at x, so these methods cannot tell whether x is a minimum",
-            Shape.PLATEAU: "f is flat in some direction, so x need not be a minimum: try another start",
+            Profile.CREST: "x is a saddle point or a maximum: try another start",
+            Profile.SLOPE: "the method finds no lower point, though f still falls in some direction",
+            Profile.KINK: "f has a corner at x, so these methods cannot tell whether x is a minimum",
+            Profile.PLATEAU: "f is flat in some direction, so x need not be a minimum: try another start",
         }
-        if self.shapes == {Shape.CONSTANT}:
+        if self.profiles == {Profile.CONSTANT}:
             return "f does not change with x: check the function, or try another start"
-        return next((reason for shape, reason in reasons.items() if shape in self.shapes), None)
+        return next((reason for profile, reason in reasons.items() if profile in self.profiles), None)

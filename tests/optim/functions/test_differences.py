@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from minidl.optim.functions.differences import Accuracy, Differences
+from minidl.optim.functions.differences import Accuracy, FiniteDifferences
 
 
 @pytest.mark.parametrize(
@@ -18,14 +18,14 @@ from minidl.optim.functions.differences import Accuracy, Differences
     ],
 )
 def test_the_step_suits_the_size_offset_precision_and_domain(F, x, slope, rtol):
-    differences, x = Differences(F), np.array([x], float)
+    differences, x = FiniteDifferences(F), np.array([x], float)
     differences.refine(Accuracy.CENTRAL)
     np.testing.assert_allclose(differences(x, F(x)), [[slope]], rtol=rtol)
 
 
 def test_a_known_step_takes_one_call_and_then_two():
     calls = []
-    differences = Differences(lambda x: calls.append(x) or np.exp(x))
+    differences = FiniteDifferences(lambda x: calls.append(x) or np.exp(x))
 
     def cost(*x):
         calls.clear()
