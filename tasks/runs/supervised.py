@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from minidl import MSE, History, Loss, Objective, Sequential
-from minidl.interfaces import Stepper
+from minidl.interfaces import Array, Stepper
 from minidl.monitor import sharpness_of
 from minidl.optim import Optimizer
 from minidl.samples import Augment
@@ -110,6 +110,7 @@ def train(
         if checkpoint and checkpoint.due():
             checkpoint.save(model_to_save(), **state)
 
+    w_start = model.params.copy()
     if not (checkpoint and checkpoint.restore(model.backend, **state)):
         measure()
     if history.status == "running":
@@ -129,6 +130,11 @@ def train(
             callback=after_step,
             history=history,
         )
+        if validation is not None and _learned_only_noise(history, validation, w_start):
+            model.params[...] = w_start
+            history.message = (
+                "it overfitted before it clearly learned anything, so the first weights are kept"
+            )
         measure()
         if checkpoint:
             checkpoint.save(model_to_save(), **state)
@@ -139,6 +145,18 @@ def train(
         batch = objective.batch(slice(settings.batch_size))
         result.peak_memory = peak_memory(optimizer, batch, model.params)
     return result
+
+
+def _learned_only_noise(history: History, validation: Trainable, w_start: Array) -> bool:
+    """Whether the run ended worse than it began, and its best point may have been better only by chance.
+
+    The mean loss of N samples is uncertain by about 1/√N of itself.
+    """
+    if history.status in ("diverged", "stalled") or not history.best or not history.validation_loss:
+        return False
+    start = validation.evaluate(w_start)[0]
+    chance = abs(start) / math.sqrt(len(validation))
+    return history.validation_loss[-1] > start and history.best.loss > start - chance
 
 
 def _sharpness(objective: Trainable) -> float:

@@ -40,6 +40,13 @@ def test_a_users_file_does_not_end_overfitted_and_the_test_set_has_no_say():
     assert (train("other.npz", "c")[1].params == model.params).all()
 
 
+def test_a_gain_that_could_be_chance_is_not_kept():
+    rng = np.random.default_rng(2)
+    np.savez("noise.npz", x_train=rng.normal(size=(60, 5)), y_train=rng.normal(size=60))
+    result, _ = train("noise.npz", "a")
+    assert result["test_loss"] == result["curves"]["test_loss"]["value"][0]
+
+
 def test_an_early_stop_is_a_success():
     result, _ = train("noisy.npz", "a", "--patience", 3)
     assert result["status"] == "stopped" and result["steps"] < 30
