@@ -197,13 +197,6 @@ def main() -> None:
         try:
             app()
         except (ValueError, TypeError, MemoryError, OSError) as error:
-            sys.exit(f"minidl: error: {' '.join(str(error).split()) or type(error).__name__}{_place(error)}")
+            from minidl.tasks.runs.plugins import place
 
-
-def _place(error: BaseException) -> str:
-    """The last line of a user's file that the error passed through, if there is one."""
-    import traceback
-
-    frames = traceback.walk_tb(error.__traceback__)
-    own = [(f, line) for f, line in frames if f.f_globals.get("__name__", "").startswith("minidl_plugin_")]
-    return f" ({Path(own[-1][0].f_code.co_filename).name}, line {own[-1][1]})" if own else ""
+            sys.exit(f"minidl: error: {' '.join(str(error).split()) or type(error).__name__}{place(error)}")

@@ -151,7 +151,7 @@ class Runner:
             losses = self._losses(settings, dataset)
             return supervised.run(settings, optimizer, model, dataset, *losses, checkpoint, progress)
         except (ArithmeticError, np.linalg.LinAlgError) as error:
-            return RunResult(settings, "diverged", f"{type(error).__name__}: {error}")
+            return RunResult(settings, "diverged", f"{type(error).__name__}: {error}{plugins.place(error)}")
 
     def run_all(self, plan: Mapping[str, Settings], out: Path | None) -> list[RunResult]:
         """Each run, in the folder under `out` that its key names. Those that finished there are read back."""

@@ -32,6 +32,13 @@ def layers(spec: str) -> list[Layer]:
     return list(UserModel(load(spec), spec).original().layers)
 
 
+def place(error: BaseException) -> str:
+    """The last line of a user's file that the error passed through, if there is one."""
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [(f, line) for f, line in frames if f.f_globals.get("__name__", "").startswith("minidl_plugin_")]
+    return f" ({Path(own[-1][0].f_code.co_filename).name}, line {own[-1][1]})" if own else ""
+
+
 @functools.cache
 def _run(path: Path) -> ModuleType:
     # The prefix keeps a user's random.py or optim.py from replacing the module of that name.
