@@ -1,7 +1,5 @@
 """The `minidl-bench` command."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 import json

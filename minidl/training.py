@@ -1,7 +1,5 @@
 """The one loop that fits a model to a data set, whatever the optimizer."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from itertools import count

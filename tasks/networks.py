@@ -1,7 +1,5 @@
 """The network of each task, and a default one for data of any shape."""
 
-from __future__ import annotations
-
 import math
 from itertools import pairwise
 

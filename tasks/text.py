@@ -1,7 +1,5 @@
 """Text from a model that predicts the next character."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

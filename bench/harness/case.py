@@ -1,7 +1,5 @@
 """A case: one piece of work, described so that minidl and each peer do exactly the same."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext

@@ -1,7 +1,5 @@
 """The networks that get timed: the tasks' own, other shapes, random ones, and the user's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Run a function in a process of its own, so that no contender inherits another's threads or memory."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import re

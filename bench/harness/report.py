@@ -1,7 +1,5 @@
 """Write a suite's table into a page or a plot, and compare its speedups with an earlier run's."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

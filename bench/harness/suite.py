@@ -1,7 +1,5 @@
 """What every suite needs. A suite is a function from the command's `Options` to a `Table`."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 from collections.abc import Iterable

@@ -3,8 +3,6 @@
 A contender is one of minidl's backends, or a peer: another library that can do the same work.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 import math

@@ -1,7 +1,5 @@
 """What the suites that train share. The runs and the tuning are those of `minidl.tasks`."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """A minidl model as a PyTorch module with the same weights."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

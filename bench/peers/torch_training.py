@@ -1,7 +1,5 @@
 """A training script in PyTorch, with the initial weights, the batches and the learning rates of our runs."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """An SGD step in JAX, compiled as one function."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The cases in minidl, as a user would write them, with no setting tuned."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any

@@ -1,7 +1,5 @@
 """The cases in PyTorch, with the choices that make it fast."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 

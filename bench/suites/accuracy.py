@@ -1,7 +1,5 @@
 """Suites that compare the results of training: with no tuning, and in equal time."""
 
-from __future__ import annotations
-
 import statistics
 from dataclasses import replace
 

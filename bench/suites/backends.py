@@ -1,7 +1,5 @@
 """The same step on each backend: backend × dtype × network × optimizer × batch size."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 

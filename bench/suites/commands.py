@@ -1,7 +1,5 @@
 """Suites that time a whole process, from the command to its end."""
 
-from __future__ import annotations
-
 import json
 import math
 import tempfile

@@ -1,7 +1,5 @@
 """DQN against Stable-Baselines3, Flappy Bird's frame rate, and the replay buffer's memory."""
 
-from __future__ import annotations
-
 import itertools
 import time
 import tracemalloc

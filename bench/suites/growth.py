@@ -1,7 +1,5 @@
 """How time and memory grow with the data, and with the length of a run."""
 
-from __future__ import annotations
-
 import time
 
 import numpy as np

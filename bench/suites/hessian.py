@@ -1,7 +1,5 @@
 """Hessian-vector products against PyTorch's, and the Hessian's largest eigenvalue in units of a product."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import minidl as dl

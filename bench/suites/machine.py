@@ -1,7 +1,5 @@
 """Suites that time the kernels on other machines: an older CPU, or a busy one."""
 
-from __future__ import annotations
-
 import os
 import platform
 import subprocess

@@ -1,7 +1,5 @@
 """The speedup from a second MPI rank. The ranks run this module as their program."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

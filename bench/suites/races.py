@@ -1,7 +1,5 @@
 """The time that StochasticLM and Adam take to reach a test accuracy, and the tuning of their settings."""
 
-from __future__ import annotations
-
 import functools
 import json
 import math

@@ -1,7 +1,5 @@
 """Suites that time one step, update or pass, against the peers."""
 
-from __future__ import annotations
-
 import itertools
 import statistics
 from collections.abc import Sequence

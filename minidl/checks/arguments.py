@@ -1,7 +1,5 @@
 """The arguments of a user's function: which of them get a gradient, and which are constants."""
 
-from __future__ import annotations
-
 import copy
 import re
 from collections.abc import Callable

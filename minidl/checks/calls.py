@@ -1,7 +1,5 @@
 """Call the user's code on float64 copies, and detect mutated inputs, randomness, NaNs and wrong shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field

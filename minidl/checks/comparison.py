@@ -1,7 +1,5 @@
 """Compare a claimed gradient with measured slopes, and narrow a disagreement down to single entries."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

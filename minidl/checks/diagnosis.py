@@ -1,7 +1,5 @@
 """Say where a gradient is wrong and how. A mistake is named only if it accounts for every wrong entry."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 

@@ -3,8 +3,6 @@
 With J the true Jacobian of the output, entry i of the gradient is a sum of terms:   gᵢ = Σₒ doutₒ Jₒᵢ
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Checks for plain array code, which does not have to use minidl."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable, Mapping

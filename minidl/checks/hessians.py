@@ -5,8 +5,6 @@ H is symmetric, so for random u and v:      ⟨Hu, v⟩ = d/dt ⟨u, g(x + tv)�
 Each array of x gets its own t. One product then checks them all, and a failure names the array.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

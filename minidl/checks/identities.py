@@ -6,8 +6,6 @@ Sᵀr = ∇ℓ                               a loss's residuals give its gradien
 Hv and SᵀSv                            are the derivative of the gradient along v: see `hessians`
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple

@@ -4,8 +4,6 @@ A gradient under a key or an attribute goes to the input of that name: "W", "dW"
 The others go to the remaining inputs in order, passing over constants such as labels and sizes.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, islice

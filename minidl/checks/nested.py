@@ -1,7 +1,5 @@
 """Find the arrays in nested dicts, lists, tuples and objects, and rebuild these with other arrays."""
 
-from __future__ import annotations
-
 import copy
 import enum
 import inspect

@@ -3,8 +3,6 @@
 Finite differences check the gradient. The other derivatives must then agree with it: see `identities`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any

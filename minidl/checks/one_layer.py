@@ -1,7 +1,5 @@
 """One layer on one backend, as a function of named arrays: its input and its weights."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

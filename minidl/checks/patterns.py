@@ -1,7 +1,5 @@
 """Mistakes that show in the numbers of a wrong derivative. Each function yields those that fit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import product
 

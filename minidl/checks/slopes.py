@@ -9,8 +9,6 @@ The step at level k is h = rᵏ. Rounding errors of size σ/h spoil s at short s
 long ones. The change in s from one level to the next is its error bar.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

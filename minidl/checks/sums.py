@@ -1,7 +1,5 @@
 """Mistakes in the sum gᵢ = Σₒ doutₒ Jₒᵢ: terms that are left out, overwritten or from the wrong axis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import combinations

@@ -7,8 +7,6 @@ One comparison at the user's point is not always enough. It is repeated
     with another dout     if some outputs are so small that the large ones would hide their errors.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass, replace
 

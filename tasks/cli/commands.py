@@ -1,7 +1,5 @@
 """The `minidl` command. Each subcommand imports what it needs when it runs, so that help is instant."""
 
-from __future__ import annotations
-
 import shlex
 import sys
 from pathlib import Path

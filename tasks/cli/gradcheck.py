@@ -1,7 +1,5 @@
 """`minidl gradcheck`: every derivative against finite differences."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

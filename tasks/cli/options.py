@@ -1,7 +1,5 @@
 """The options that several commands share, and how their text is read."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from pathlib import Path

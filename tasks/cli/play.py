@@ -1,7 +1,5 @@
 """`minidl play`: watch an agent, or play yourself."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

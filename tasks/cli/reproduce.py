@@ -1,7 +1,5 @@
 """`minidl reproduce`: the paper's experiments."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from typer import Option

@@ -1,7 +1,5 @@
 """`minidl sample`: text from a trained `shakespeare` model."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

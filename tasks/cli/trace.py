@@ -1,7 +1,5 @@
 """`minidl trace`: pictures of optimizers at work."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 

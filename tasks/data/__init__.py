@@ -1,7 +1,5 @@
 """Data sets, standardized and ready to train on: the built-in ones, and users' own arrays."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The built-in data sets."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib.util
 from pathlib import Path

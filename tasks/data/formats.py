@@ -1,7 +1,5 @@
 """Readers of IDX (MNIST's format) and of CIFAR-10's batches. They trust nothing in a file."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import math

@@ -4,8 +4,6 @@ Standard units help most models, but they would ruin token ids, put targets out 
 make trained weights useless. So the model and the loss are tried out, to see what they can take.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import suppress

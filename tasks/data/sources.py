@@ -1,7 +1,5 @@
 """Where the files of the published data sets are: in a data folder, or at their makers' addresses."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Targets as people save them: labels in any spelling, or quantities to predict."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from minidl.tasks.data.units import Samples

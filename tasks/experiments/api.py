@@ -1,7 +1,5 @@
 """`tasks.compare` and `tasks.tune`: the commands of those names, for a model and data held in Python."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace

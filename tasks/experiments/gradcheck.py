@@ -1,7 +1,5 @@
 """`minidl gradcheck`: check every derivative on one backend, and plot why the step size matters."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path

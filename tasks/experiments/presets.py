@@ -1,7 +1,5 @@
 """Where a run's settings come from: the defaults, then a preset, then what the user asked for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

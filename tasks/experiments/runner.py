@@ -1,7 +1,5 @@
 """From settings to results: find what their names mean, and work through a list of runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """How much each optimizer's result depends on each of its settings."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

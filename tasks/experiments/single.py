@@ -1,7 +1,5 @@
 """`minidl train`: one run, with a checkpoint that it can go on from."""
 
-from __future__ import annotations
-
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -4,8 +4,6 @@ The first trial is the optimizer's defaults. About half of the rest cover its ra
 hypercube, in logarithms); the others do the same within a third of each range, around the best so far.
 """
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Collection, Mapping, Sequence

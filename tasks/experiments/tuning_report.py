@@ -1,7 +1,5 @@
 """`minidl tune`: run a search, and write down what it found."""
 
-from __future__ import annotations
-
 import shlex
 import sys
 from collections.abc import Collection, Mapping, Sequence

@@ -5,8 +5,6 @@ verdict is that of all its seeds if they agree, and unclear otherwise. A claim h
 task, does not hold if it fails on half of them or more, and is unclear in between.
 """
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

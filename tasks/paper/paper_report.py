@@ -1,7 +1,5 @@
 """The report: verdicts on the paper's claims, and its four figures with Table 1's and tuned settings."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias

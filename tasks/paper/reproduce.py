@@ -1,7 +1,5 @@
 """`minidl reproduce`: the paper's experiments as Table 1 sets them, and again with tuned settings."""
 
-from __future__ import annotations
-
 import math
 import timeit
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Curves of several optimizers on one pair of axes: the median over seeds, and a band for their range."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Mapping, Sequence

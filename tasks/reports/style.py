@@ -1,7 +1,5 @@
 """One look for every figure, and a colour of its own for each optimizer."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 from typing import Any

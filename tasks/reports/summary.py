@@ -1,7 +1,5 @@
 """Tables and sentences that summarize runs: the median over seeds, with the range beside it."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections import Counter

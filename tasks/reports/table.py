@@ -1,7 +1,5 @@
 """A table of results, shown as text in a terminal, as Markdown, as LaTeX or as HTML."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass

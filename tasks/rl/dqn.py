@@ -6,8 +6,6 @@ Q⁻ is the target network: a copy of Q that is refreshed at intervals, so that 
 while Q moves toward them. The replay buffer gives the n-step return and its discount.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Flappy Bird as a Gymnasium environment."""
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 import gymnasium as gym

@@ -1,7 +1,5 @@
 """Flappy Bird's two pictures: the grey one that an agent sees, and the coloured one for people."""
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Q-learning's error as an ordinary loss, so that every optimizer can minimize it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

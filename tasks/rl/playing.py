@@ -1,7 +1,5 @@
 """Watch an agent, in a window or as a GIF, or play Flappy Bird yourself."""
 
-from __future__ import annotations
-
 import io
 import math
 from collections.abc import Callable

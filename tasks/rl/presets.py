@@ -1,7 +1,5 @@
 """Default settings for each game, chosen on evaluation episodes. Other environments use CartPole's."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from minidl.tasks.rl.dqn import DQNSettings

@@ -4,8 +4,6 @@ A network learns best from inputs and rewards of size 1. The declared bounds of 
 far wider than any value that occurs, and rewards have no declared bounds, so we measure both.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

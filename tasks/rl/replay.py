@@ -7,8 +7,6 @@ A transition from step t spans up to n steps, and ends early with its episode:
 A time limit is not a termination: the game would have gone on, so the last state keeps its value.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

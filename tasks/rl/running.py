@@ -1,7 +1,5 @@
 """One run of DQN on a game: train, evaluate along the way, keep the best network, and report on it."""
 
-from __future__ import annotations
-
 import math
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, fields, replace

@@ -6,8 +6,6 @@ The maximum counts as 0 where the episode terminated, but not where a time limit
 Ozyildirim and Kiran (2020), §3.1.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

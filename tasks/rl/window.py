@@ -1,7 +1,5 @@
 """A pygame window that shows pictures at a steady rate and listens to the keyboard."""
 
-from __future__ import annotations
-
 import os
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gymnasium wrappers that stand between an environment and the agent."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, TypeAlias
 

@@ -4,8 +4,6 @@ An optimizer gives its state by `state_dict`. If a user's optimizer has no such 
 are its state.
 """
 
-from __future__ import annotations
-
 import time
 import tracemalloc
 from pathlib import Path

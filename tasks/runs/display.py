@@ -1,7 +1,5 @@
 """What the terminal shows: messages, and progress bars while runs go on."""
 
-from __future__ import annotations
-
 import time
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """The `optimizers` argument of `compare`, `tune` and `trace`: names, optimizers or classes."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Mapping
 from pathlib import Path

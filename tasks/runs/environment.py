@@ -1,7 +1,5 @@
 """The hardware and the versions behind a result."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

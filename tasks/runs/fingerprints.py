@@ -3,8 +3,6 @@
 Equal contents give the same fingerprint in every process: no addresses, and no order of sets.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import inspect

@@ -4,8 +4,6 @@ A command holds its folder while it runs, and records its settings there in plan
 with the same plan may write there again.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

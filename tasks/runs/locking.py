@@ -1,7 +1,5 @@
 """A lock on a folder. The operating system holds it, so it ends with its process, even after a crash."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

@@ -1,7 +1,5 @@
 """The number by which the runs of a task are ranked, and one run's outcome in words."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

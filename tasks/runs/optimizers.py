@@ -1,7 +1,5 @@
 """Our optimizers and users' own, made the same way."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Mapping

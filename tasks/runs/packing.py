@@ -4,8 +4,6 @@ State may hold numbers, text, arrays, random generators, containers of those, an
 attributes hold more of the same. Functions are not state: a restored object keeps those it was built with.
 """
 
-from __future__ import annotations
-
 import array
 import copy
 import dataclasses

@@ -1,7 +1,5 @@
 """Users' own models and optimizers, named on the command line as `file.py:name`."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import sys

@@ -1,7 +1,5 @@
 """The command line under `mpiexec`. For a process on its own, everything here does nothing."""
 
-from __future__ import annotations
-
 import os
 import random
 import socket

@@ -1,7 +1,5 @@
 """One run on a data set: descend, and measure the task's own loss along the way."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """A user's model, as a function of theirs makes it: fresh for each seed, or with the weights that it has."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable
 from functools import cached_property

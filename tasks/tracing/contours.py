@@ -1,7 +1,5 @@
 """The contour lines of a function of two variables, with their values written on them."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap

@@ -3,8 +3,6 @@
 So a linear rate, eₖ₊₁ = c·eₖ, is a straight line of slope log c, and a superlinear rate bends downward.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

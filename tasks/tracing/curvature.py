@@ -1,7 +1,5 @@
 """What second-order methods see: the eigenvalues of the Hessian and of the Gauss-Newton matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What all the pictures share: a figure that shows in a notebook, and a legend that fits."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Mapping
 from typing import Any

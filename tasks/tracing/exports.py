@@ -1,7 +1,5 @@
 """The contents of a trace's files: its numbers as CSV and JSON, and its animation as a GIF."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

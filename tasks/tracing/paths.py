@@ -1,7 +1,5 @@
 """Where each optimizer went: as a still picture, and as an animation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 

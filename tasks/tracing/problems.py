@@ -1,7 +1,5 @@
 """Small functions to watch optimizers on. Ours are sums of squares, f = ½‖r‖², so every method applies."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Run optimizers on a landscape, keep every iterate, and say how each run ended."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Inside one line search: its trials, and the steps that it would have accepted."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise

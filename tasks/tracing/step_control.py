@@ -1,7 +1,5 @@
 """How a method limits its step: a trust region's radius Δ, or Levenberg-Marquardt's damping λ."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
