@@ -30,8 +30,8 @@ def last_weights(model: Sequential) -> tuple[int, slice]:
 
 
 @np.errstate(all="ignore")
-def output_unit(objective: Problem, w: Array) -> float:
-    """s. It is a power of two, so that the change of variables rounds nothing."""
+def output_unit(objective: Problem, w: Array, needed: bool = True) -> float:
+    """s, a power of two so that nothing is rounded. Unless it is `needed`, only far larger targets get one."""
     if not isinstance(objective, Objective):
         return 1.0
     model, xp, x, y = objective.model, objective.backend.xp, objective.x[:256], objective.y[:256]
@@ -50,9 +50,9 @@ def output_unit(objective: Problem, w: Array) -> float:
         return float(abs(y).mean() / abs(model.network.infer(trial, x)).mean())
 
     s = shortfall(1.0)
-    if not (LARGE < s < math.inf and 1 / LARGE < shortfall(s) < LARGE):
+    if not ((LARGE if needed else LARGE**2) < s < math.inf and 1 / LARGE < shortfall(s) < LARGE):
         return 1.0
-    if objective.l2 and s > LARGE**2:
+    if objective.l2 and needed and s > LARGE**2:
         raise ValueError(
             f"the targets are {s:,.0f} times as large as the outputs: with l2 > 0 this optimizer needs them "
             "standardized, or a model that ends in Rescale(their standard deviation, their mean)"

@@ -1,31 +1,22 @@
 """What optimizers share: a learning rate that may follow a schedule, and a state that can be saved."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sized
-from copy import copy, deepcopy
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
-from enum import Enum
-from io import IOBase
-from random import Random
-from types import ModuleType
 from typing import Any, ClassVar, TypeAlias
 
-import numpy as np
-
-from minidl.backends import Backend
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.schedules import Schedule
 from minidl.optim.settings import within
+from minidl.optim.state import MUTABLE, copied, is_state, wrapped
 from minidl.training import ONE_MODEL
-from minidl.wrappers import optimizers_in
 
 LearningRate: TypeAlias = float | Schedule | Callable[[int], float]
 """A number, a schedule, or any function of the number of steps taken."""
 
 SearchSpace: TypeAlias = Mapping[str, tuple[float, float] | list[Any]]
 """For each setting, a (low, high) range for `minidl tune` to search on a log scale, or a list of choices."""
-
-MUTABLE = Sized, np.random.Generator, np.random.RandomState, Random
 
 
 @dataclass(slots=True)
@@ -117,33 +108,3 @@ class Optimizer(ABC):
             if not parts:
                 vars(self).pop(name, None)
         self._copy_starting_values()
-
-
-def copied(value: Any) -> Any:
-    """A copy that later steps cannot change. Functions, modules, backends and files are shared."""
-    if callable(value) or isinstance(value, ModuleType | Backend | IOBase | Enum):
-        return value
-    if type(value) in (list, tuple):
-        return type(value)(map(copied, value))
-    if isinstance(value, dict):
-        for key, item in (twin := copy(value)).items():
-            twin[key] = copied(item)
-        return twin
-    if isinstance(value, MUTABLE):
-        return deepcopy(value)
-    if not hasattr(value, "__dict__") or (other := copy(value)) is value:
-        return value
-    vars(other).pop("_trained_model", None)
-    vars(other).update({name: copied(v) for name, v in vars(value).items() if is_state(value, name, v)})
-    return other
-
-
-def is_state(owner: object, name: str, value: object) -> bool:
-    """Whether an attribute is saved. One that starts with _ is a cache, unless it holds an optimizer."""
-    return not name.startswith("_") or bool(hasattr(owner, "step") and wrapped(owner, value))
-
-
-def wrapped(owner: object, value: object) -> list[Optimizer]:
-    """The optimizers in one of the owner's attributes. A link back to the owner's own wrapper has none."""
-    found = optimizers_in(value)
-    return [] if any(part is owner for part in found) else [p for p in found if isinstance(p, Optimizer)]

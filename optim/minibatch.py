@@ -10,7 +10,8 @@ On one fixed function η is 1 by default, nothing else here applies, and the met
 On mini-batches η falls linearly to 0 over the run, and each method names an `Adaptation` from below.
 
 Those adaptations bound the length of a step, which would freeze a model whose targets are in the thousands.
-For such targets the method works on the variables of `minidl.units`.
+For such targets the method works on the variables of `minidl.units`. In `fit` it does so on a full batch too,
+where the first steps would otherwise saturate the hidden units.
 """
 
 import math
@@ -164,9 +165,11 @@ class MiniBatchOptimizer(Optimizer):
         if mini_batch and self.first_lr is not None:
             eta = self.first_lr * (1 - done / total) if done < total else STEADY_LR
 
-        limited = mini_batch or self.limits_full_batches
-        if done == 0 or (done == 1 and not total):
-            self.unit = output_unit(objective, w) if limited and self.tests_steps else 1.0
+        if self.tests_steps and (done == 0 or (done == 1 and not total)):
+            needed = mini_batch or self.limits_full_batches
+            unit = output_unit(objective, w, needed) if needed or total else 1.0
+            if self.earlier_steps == 0 or not 1 / 64 < unit / self.unit < 64:  # the state is in the old unit
+                self.unit = unit
         if self.unit == 1 or not isinstance(objective, Objective):
             return self.move(objective, w, eta, mini_batch)
         if not (self._scaled and self._scaled.original is objective.model and self._scaled.s == self.unit):

@@ -12,7 +12,7 @@ from minidl.layers import Layer, Residual, Weights
 from minidl.stages.chain import Chain, Skip
 from minidl.stages.single import LayerStage, Stage, split
 
-__all__ = ["Chain", "LayerStage", "Stage", "layer_stages", "split"]
+__all__ = ["Chain", "LayerStage", "Skip", "Stage", "layer_stages", "split"]
 
 Layers = Sequence[tuple[Layer, Weights]]
 

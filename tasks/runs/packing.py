@@ -22,7 +22,7 @@ import numpy as np
 from minidl import Objective, Sequential
 from minidl.backends import Backend
 from minidl.interfaces import Array, Operations
-from minidl.optim.base import is_state
+from minidl.optim.state import is_state
 
 CONTAINERS: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 SETTINGS = type, Backend, np.dtype, np.ufunc, functools.partial, PurePath

@@ -95,6 +95,13 @@ def test_large_targets_on_a_full_batch_and_behind_other_layers(ending, backend):
     assert r_squared(model, y) > 0.95
 
 
+@pytest.mark.parametrize("name", ["lm", "lbfgs", "cg"])
+def test_large_targets_do_not_saturate_a_full_batch_method(name):
+    model, y = network(), 1e4 * CURVE
+    dl.fit(model, dl.MSE(), optim.make(name), X, y, steps=60, batch_size=None)
+    assert r_squared(model, y) > 0.95
+
+
 def test_the_unit_changes_only_where_that_leaves_the_problem_as_it_was():
     def unit(y, *ending, **options):
         model = network(*ending)
