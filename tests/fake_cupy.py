@@ -1,12 +1,11 @@
 """A strict stand-in for CuPy, so that the `cupy` backend's code is tested where there is no GPU.
 
 Its arrays hold NumPy arrays but behave as device arrays do. They refuse to mix with host arrays, their
-reductions give 0-d arrays, and whatever reads them back counts as a wait. A failed Cholesky is silent.
+reductions give 0-d arrays, and whatever reads them back counts as a wait. Failed factorizations are silent.
 It offers only the names and keywords listed here; a test holds the names to the real CuPy, which can be
 imported without a GPU. It cannot show speed, rounding on a device, or a lack of device memory.
 """
 
-import inspect
 import operator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,12 +24,14 @@ FUNCTIONS = """all allclose any arange argmax argmin argsort ascontiguousarray b
     flip full full_like hstack linspace max mean min moveaxis nan_to_num nonzero ones ones_like outer pad
     prod ravel repeat reshape roll sort squeeze stack std sum swapaxes take take_along_axis tensordot tile
     trace transpose tril triu unique var vdot vstack where zeros zeros_like"""
-LINALG = "eigh eigvalsh norm qr solve svd"
+LINALG = "eigh eigvalsh norm qr svd"
 METHODS = """all any argmax argmin astype clip copy cumsum diagonal dot fill flatten max mean min nonzero prod
     ravel reshape squeeze std sum swapaxes take trace transpose var"""
 ATTRIBUTES = "T dtype flags imag itemsize nbytes ndim real shape size strides"
 FROM_NUMPY = "bool_ dtype finfo float32 float64 inf int32 int64 nan newaxis pi"
 KEYWORDS = "atol axes axis copy ddof dtype equal_nan full_matrices k keepdims ord order out rtol"
+TAKING_OTHERS = """arange concatenate copyto diag einsum empty empty_like eye full full_like hstack linspace
+    ones ones_like stack tile vstack where zeros zeros_like"""  # Their first argument may be no device array.
 WAITING = {"nonzero", "unique"}  # The size of their result depends on the values.
 
 
@@ -119,6 +120,8 @@ def call(function, *arguments, **keywords):
         raise TypeError("einsum has no keyword 'out' on the device")
     traffic.waits += function.__name__ in WAITING
     if isinstance(function, np.ufunc):
+        if "order" in keywords:
+            raise TypeError(f"{function.__name__} has no keyword 'order' on the device")
         arguments, keywords = map(operand, arguments), {"order": "C", **keywords}
     else:
         arguments = unwrap(arguments)
@@ -128,13 +131,15 @@ def call(function, *arguments, **keywords):
 
 def on_device(function):
     """A function of the module. Unlike NumPy's, those that take an array do not take a number or a list."""
-    takes_array = next(iter(inspect.signature(function).parameters)) in ("a", "x", "m", "array", "prototype")
+    takes_array = function.__name__ not in TAKING_OTHERS.split()
 
     def checked(*arguments, **keywords):
-        if takes_array and not isinstance(function, np.ufunc) and not isinstance(arguments[0], ndarray):
+        if takes_array and not isinstance(arguments[0], ndarray):
             raise TypeError(f"{function.__name__} needs a device array, not a {type(arguments[0]).__name__}")
         if function in (np.stack, np.concatenate) and not all(isinstance(a, ndarray) for a in arguments[0]):
             raise TypeError(f"{function.__name__} joins device arrays only")
+        if function.__name__.endswith("_like") and isinstance(arguments[0], np.ndarray):
+            arguments = ndarray(arguments[0]), *arguments[1:]  # Only its shape and type are read.
         return call(function, *arguments, **keywords)
 
     return checked
@@ -208,6 +213,15 @@ def cholesky(a):
         return call(np.tril, a)
 
 
+def solve(a, b):
+    try:
+        return call(np.linalg.solve, a, b)
+    except np.linalg.LinAlgError:
+        if errstate.linalg == "raise":
+            raise
+        return b * np.nan
+
+
 def solve_triangular(a, b, trans=0, lower=False):
     (trsm,) = scipy.linalg.get_blas_funcs(["trsm"], [unwrap(a)])
     x = trsm(1, unwrap(a), unwrap(b).reshape(len(b), -1), lower=lower, trans_a=trans in (1, "T"))
@@ -237,10 +251,12 @@ cupy = module(
     asarray=asarray,
     array=lambda obj, dtype=None: asarray(obj, dtype).copy(),
     asnumpy=lambda a: a.get() if isinstance(a, ndarray) else np.asarray(a),
-    is_available=lambda: True,
-    cuda=module("cupy.cuda", Device=Device),
+    cuda=module("cupy.cuda", Device=Device, runtime=module("cupy.cuda.runtime", getDeviceCount=lambda: 1)),
     linalg=module(
-        "cupy.linalg", cholesky=cholesky, **{n: on_device(getattr(np.linalg, n)) for n in LINALG.split()}
+        "cupy.linalg",
+        cholesky=cholesky,
+        solve=solve,
+        **{n: on_device(getattr(np.linalg, n)) for n in LINALG.split()},
     ),
 )
 cupy.add.at = lambda a, index, values: np.add.at(*unwrap((a, index, values)))

@@ -19,10 +19,13 @@ class CupyBackend(Backend):
     def __init__(self) -> None:
         try:
             import cupy
-        except ImportError:
-            raise ValueError(f"the cupy backend needs an NVIDIA GPU and CuPy: {INSTALL}") from None
-        if not cupy.is_available():
-            raise ValueError(f"the cupy backend found no NVIDIA GPU with a driver for this CuPy: {INSTALL}")
+            import cupyx.scipy.linalg  # noqa: F401  This fails now, not in a run, if CUDA's libraries are missing.
+
+            cupy.cuda.runtime.getDeviceCount()  # This raises if there is no driver or no GPU.
+        except (ImportError, RuntimeError) as error:
+            raise ValueError(
+                f"the cupy backend needs an NVIDIA GPU, its driver and CuPy: {INSTALL}. The cause: {error}"
+            ) from error
         self.xp = cupy
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from functools import reduce
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -132,11 +133,11 @@ def test_a_planted_wait_is_caught(stand_in):
         assert_never_waits(optim.SGD(lr=0.1), objective("cupy", layers=[*LAYERS, PeekingReLU()]))
 
 
-@pytest.mark.parametrize("cupy_module", [None, fake_cupy.cupy], ids=["not installed", "no GPU"])
-def test_without_a_gpu_there_is_an_error_and_no_fallback(stand_in, monkeypatch, cupy_module):
-    monkeypatch.setitem(sys.modules, "cupy", cupy_module)
-    monkeypatch.setattr(fake_cupy.cupy, "is_available", lambda: False)
-    with pytest.raises(ValueError, match=r"NVIDIA GPU.*pip install .*cuda12"):
+@pytest.mark.parametrize("missing", ["cupy", "cupyx.scipy.linalg", "driver"])
+def test_without_a_gpu_there_is_an_error_and_no_fallback(stand_in, monkeypatch, missing):
+    monkeypatch.setitem(sys.modules, missing, None)
+    monkeypatch.setattr(stand_in.cuda.runtime, "getDeviceCount", Mock(side_effect=RuntimeError("no driver")))
+    with pytest.raises(ValueError, match=rf"NVIDIA GPU.*pip install .*cuda12.*cause.*{missing}"):
         dl.Sequential(LAYERS, backend="cupy")
 
 
@@ -148,7 +149,7 @@ def test_without_a_gpu_there_is_an_error_and_no_fallback(stand_in, monkeypatch, 
         lambda xp, a: np.asarray(a),
         lambda xp, a: xp.concatenate([a, np.ones(3)]),
         lambda xp, a: xp.stack([a.sum(), 1.0]),
-        lambda xp, a: xp.zeros_like(np.ones(3)),
+        lambda xp, a: xp.add(a, a, order="C"),
         lambda xp, a: a * [1, 2, 3],
         lambda xp, a: a.__setitem__(..., np.ones(3)),
         lambda xp, a: np.divide(a, a, where=a > 0),
@@ -174,6 +175,11 @@ def test_cholesky_fails_silently_but_the_backend_notices(cupy):
     indefinite = cupy.asarray([[1.0, 2.0], [2.0, 1.0]])
     assert cupy.linalg.cholesky(indefinite).shape == (2, 2)
     assert dl.get_backend("cupy").cholesky(indefinite) is None
+
+
+def test_the_device_takes_a_host_prototype_and_is_silent_on_a_singular_system(cupy):
+    assert isinstance(cupy.zeros_like(np.ones(3)), cupy.ndarray)
+    assert not cupy.isfinite(cupy.linalg.solve(cupy.ones((2, 2)), cupy.arange(2.0))).all()
 
 
 def test_a_singular_gram_matrix_gives_a_finite_solution(backend):
