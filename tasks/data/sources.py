@@ -37,19 +37,23 @@ class Source:
         missing = f"{file} is not in {folder}, and"
         try:
             import pooch
+            import tqdm  # type: ignore[import-untyped]  # noqa: F401  pooch draws its progress bar with it
         except ImportError:
-            raise FileNotFoundError(f"{missing} downloading it needs pooch: pip install pooch") from None
+            raise FileNotFoundError(f"{missing} downloading it needs: pip install pooch tqdm") from None
         if not _is_writable(target):
             raise PermissionError(f"{missing} cannot be downloaded there; give --data-dir a writable folder")
         failures = []
-        for mirror in self.mirrors:
+        for url in (mirror + file for mirror in self.mirrors):
             try:
-                return Path(pooch.retrieve(mirror + file, f"sha256:{self.sha256[file]}", file, target))
+                return Path(pooch.retrieve(url, self.sha256[file], file, target, progressbar=True))
             except OSError as error:
-                failures.append(f"{mirror}{file} ({error.strerror or type(error).__name__})")
+                failures.append(f"{url} ({error.strerror or type(error).__name__})")
             except ValueError:
-                failures.append(f"{mirror}{file} (wrong checksum)")
-        raise OSError(f"{missing} could not be downloaded from {' or '.join(failures)}")
+                failures.append(f"{url} (wrong checksum)")
+        raise OSError(
+            f"{missing} could not be downloaded from {' or '.join(failures)}; "
+            f"fetch it by hand and save it as {target / file}"
+        )
 
 
 def _data_folder(data_dir: Folder) -> Path:

@@ -246,18 +246,20 @@ def mirrors(monkeypatch):
         server.shutdown()
 
 
-def test_failed_and_cut_downloads_fall_through_to_the_next_mirror(tmp_path, mirrors):
+def test_failed_and_cut_downloads_fall_through_to_the_next_mirror(tmp_path, mirrors, capsys):
     requests = mirrors("gone", "cut", "half", "good")
     for _ in range(2):
         assert_holds(data.load("mnist", tmp_path), GREY)
     assert requests == 4 * ["gone", "cut", "half", "good"]  # The second load asked for nothing.
+    assert "100%" in capsys.readouterr().err
     assert sorted(os.listdir(tmp_path / "mnist")) == sorted(mnist_files())
 
 
 def test_nothing_partial_is_kept(tmp_path, mirrors):
     mirrors("cut", "half")
-    with pytest.raises(OSError, match=r"could not be downloaded from .*/cut/.*/half/.*wrong checksum"):
+    with pytest.raises(OSError, match=r"could not be downloaded from .*/cut/.*/half/.*wrong checksum") as e:
         data.load("mnist", tmp_path)
+    assert f"by hand and save it as {tmp_path / 'mnist'}" in str(e.value)
     assert os.listdir(tmp_path / "mnist") == []
 
 
