@@ -1,5 +1,8 @@
 """A small, autograd-free deep-learning library whose subject is the optimizer."""
 
+from pathlib import Path
+
+from minidl import system
 from minidl.backends import BACKENDS, Backend, get_backend
 from minidl.checks import (
     CheckReport,
@@ -80,3 +83,9 @@ __all__ = [
     "get_backend",
     "load",
 ]
+
+# In a clone without symbolic links, minidl/optim is a plain file. Then optim/ is found beside this folder.
+if Path(__file__).with_name("optim").is_file():
+    __path__.append(str(Path(__file__).parents[1]))
+
+system.escape_unprintable()

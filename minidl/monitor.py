@@ -3,6 +3,7 @@
 import math
 import time
 
+from minidl.backends import Backend
 from minidl.interfaces import Scalar, Step
 from minidl.status import Best, History, compared, converged, evenly_spaced, moved, trouble
 from minidl.trainable import Trainable
@@ -16,6 +17,14 @@ def sharpness_of(objective: Trainable) -> float:
     """The largest eigenvalue of the Hessian at the model's weights, always on the same samples."""
     samples = objective.batch(evenly_spaced(objective, SHARPNESS_SAMPLES))
     return float(samples.eigenvalues(objective.model.params)[0])
+
+
+def catch_up(backend: Backend, history: History) -> None:
+    """Wait for the steps that a GPU still has in its queue, and count the wait as training time."""
+    if backend.asynchronous and history.seconds:
+        start = time.perf_counter()
+        backend.synchronize()
+        history.seconds[-1] += time.perf_counter() - start
 
 
 class Monitor:
@@ -94,6 +103,7 @@ class Monitor:
 
     def finish(self) -> None:
         history = self.history
+        catch_up(self.backend, history)
         self.read_losses()
         self.note_move()
         ending = "finished" if history.status == "running" else history.status

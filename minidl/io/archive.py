@@ -14,6 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
+from minidl import system
+
 FORMAT_VERSION = 2
 MAX_BYTES = 16 * 2**30
 """The most that the arrays of one file may take in memory."""
@@ -51,7 +53,7 @@ def write(path: str | os.PathLike[str], meta: Mapping[str, Any], arrays: Mapping
                         npy.write_array(member, np.asarray(array), allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        system.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -90,7 +90,7 @@ def run(
                 _evaluate(dqn, best, returns, log.seconds)
             # The save after the first update shows at once whether the optimizer's state can be saved.
             if checkpoint and (checkpoint.due() or (update and counters.updates == 1)):
-                checkpoint.save(best, **state)
+                checkpoint.save(best, last=False, **state)
         if checkpoint:
             checkpoint.save(best, **state)
         return _result(settings, dqn, best, log, *_status(dqn, log, w_start))

@@ -4,8 +4,10 @@ An optimizer gives its state by `state_dict`. If a user's optimizer has no such 
 are its state.
 """
 
+import sys
 import time
 import tracemalloc
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from minidl import Backend, Sequential
 from minidl.interfaces import Array, Stepper
 from minidl.io import archive
 from minidl.optim import Optimizer
+from minidl.system import FileInUseError
 from minidl.tasks.runs import migrations, ranks
 from minidl.tasks.runs.packing import Packer, Unpacker
 from minidl.trainable import Trainable
@@ -27,7 +30,7 @@ class Checkpoint:
     for ...:
         optimizer.step(objective, model.params)
         if checkpoint.due():
-            checkpoint.save(model, w=model.params, optimizer=optimizer)
+            checkpoint.save(model, last=False, w=model.params, optimizer=optimizer)
     """
 
     def __init__(self, path: Path, interval: float = 10.0) -> None:
@@ -40,7 +43,8 @@ class Checkpoint:
     def due(self) -> bool:
         return ranks.agree(self.interrupted or time.monotonic() >= self._next_save)
 
-    def save(self, model: Sequential, **state: Any) -> None:
+    def save(self, model: Sequential, *, last: bool = True, **state: Any) -> None:
+        """While another program holds the file, only the last save of a run waits. Others are left out."""
         start = time.monotonic()
         packer = Packer(model.backend)
         meta = {
@@ -49,18 +53,28 @@ class Checkpoint:
             "views": packer.views(),
         }
         arrays = {"params": model.backend.to_host(model.params), **packer.arrays}
-        ranks.first(archive.write, self.path, meta, arrays)
+        ranks.first(self._write, meta, arrays, wait=last or self.interrupted)
         if ranks.agree(self.interrupted):
             raise KeyboardInterrupt
         now = time.monotonic()
         # A large replay buffer is saved less often, so that saving stays under a twentieth of the run.
         self._next_save = now + max(self.interval, 20 * (now - start))
 
+    def _write(self, meta: dict[str, Any], arrays: dict[str, Any], wait: bool) -> None:
+        while True:
+            try:
+                return archive.write(self.path, meta, arrays)
+            except FileInUseError as error:
+                print(f"{error}: close it, so that the run can be saved", file=sys.stderr)
+                if not wait:
+                    return
+
     def keep_model_only(self) -> None:
         """Drop the state once the run is over: it can be hundreds of times the size of the model."""
         if self.path.exists():
             meta, arrays = archive.read(self.path)
-            archive.write(self.path, {"model": meta["model"]}, {"params": arrays["params"]})
+            with suppress(FileInUseError):
+                archive.write(self.path, {"model": meta["model"]}, {"params": arrays["params"]})
 
     def restore(self, backend: Backend, **state: Any) -> bool:
         """Fill the given arrays, lists, dicts and objects in place. False if nothing was saved yet."""

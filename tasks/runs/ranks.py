@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from importlib.util import find_spec
 from typing import ParamSpec, TypeVar, cast
 
 from minidl import Objective, mpi
@@ -21,7 +22,11 @@ THREAD_VARIABLES = ("NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREAD
 def launched() -> bool:
     """Whether MPICH, Open MPI or Slurm started this process as one of several."""
     size = os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE")
-    return int(size) > 1 if size else "PMIX_RANK" in os.environ
+    if size or "PMIX_RANK" not in os.environ:
+        return int(size or 1) > 1
+    if size := os.environ.get("SLURM_STEP_NUM_TASKS"):
+        return int(size) > 1
+    return os.environ["PMIX_RANK"] != "0" or find_spec("mpi4py") is not None  # only MPI knows the size
 
 
 @contextmanager
@@ -30,7 +35,10 @@ def job() -> Iterator[None]:
     if not launched():
         yield
         return
-    _divide_cores()
+    try:
+        _divide_cores()
+    except ValueError as error:  # MPI is not installed.
+        sys.exit(f"minidl: error: {error}")
     try:
         with open(os.devnull, "w") as nowhere, redirect_stdout(sys.stdout if is_first() else nowhere):
             yield

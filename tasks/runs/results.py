@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from minidl import system
+
 Progress: TypeAlias = Callable[[float, str], None]
 """Is called with the fraction of a run that is done, and a few words such as "loss 0.31"."""
 
@@ -179,7 +181,7 @@ def write_json(path: Path, content: Any) -> None:
     """Write strict JSON. A reader sees the old file or the new one, and never a part."""
     partial = path.with_name(f".{path.name}.partial")
     partial.write_text(json.dumps(as_json(content), indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-    partial.replace(path)
+    system.replace(partial, path)
 
 
 def read_json(path: Path) -> Any:

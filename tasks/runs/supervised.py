@@ -10,7 +10,7 @@ import numpy as np
 
 from minidl import MSE, History, Loss, Objective, Sequential
 from minidl.interfaces import Array, Stepper
-from minidl.monitor import sharpness_of
+from minidl.monitor import catch_up, sharpness_of
 from minidl.optim import Optimizer
 from minidl.samples import Augment
 from minidl.tasks.data.dataset import Dataset, split
@@ -88,6 +88,7 @@ def train(
     state |= {"counts": objective.counts, "curves": curves}
 
     def measure() -> None:
+        catch_up(model.backend, history)
         with np.errstate(all="ignore"):
             values = {**evaluate(), "sharpness": _sharpness(objective) if settings.sharpness else None}
         for name, value in values.items():
@@ -106,7 +107,8 @@ def train(
             measure()
         progress(done, f"loss {curves['train_loss'].value[-1]:.3g}")
         if checkpoint and checkpoint.due():
-            checkpoint.save(model_to_save(), **state)
+            catch_up(model.backend, history)
+            checkpoint.save(model_to_save(), last=False, **state)
 
     w_start = model.params.copy()
     if not (checkpoint and checkpoint.restore(model.backend, **state)):
