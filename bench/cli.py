@@ -42,6 +42,7 @@ SUITES = {
     "mgh-fits": ("mgh.fits", "least_squares on the same problems with no Jacobian, against SciPy"),
     "curves": ("curves.suite", "everyday curve fits, against SciPy's trf and lm"),
     "plain-lbfgs": ("plain_lbfgs.suite", "L-BFGS on a plain function, against L-BFGS-B"),
+    "tables": ("tables.suite", "MLPRegressor against scikit-learn's, on noisy and clean tables"),
     "games": ("games.suite", "DQN against Stable-Baselines3, and Flappy Bird's speed"),
     "mpi": ("mpi.suite", "two ranks against one"),
     "race": ("races.race", "time to a test accuracy: StochasticLM against tuned Adam"),

@@ -1,0 +1,5 @@
+"""Estimators for scikit-learn."""
+
+from minidl.tasks.estimators.regressor import MLPRegressor
+
+__all__ = ["MLPRegressor"]

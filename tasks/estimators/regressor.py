@@ -1,0 +1,152 @@
+"""A scikit-learn regressor that is trained by Levenberg-Marquardt."""
+
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from minidl.interfaces import Array, Stepper
+from minidl.layers import Dense, Layer, ReLU, Rescale, Sigmoid, SiLU, Tanh
+from minidl.model import Sequential
+from minidl.objective import Objective
+from minidl.optim import LevenbergMarquardt, StochasticLM
+from minidl.optim.settings import choose, within
+from minidl.status import History
+from minidl.tasks.data.units import Units
+from minidl.tasks.estimators.evidence import BayesianLM
+from minidl.tasks.estimators.weights import WeightedMSE, distinct_rows, independent_samples
+from minidl.training import descend
+from minidl.validation import require_whole
+
+ACTIVATIONS = {"silu": SiLU, "tanh": Tanh, "logistic": Sigmoid, "relu": ReLU}
+FLOATS = ["float64", "float32"]  # float32 is kept, so that `Units` knows how its values were rounded
+
+FIRST_ALPHA = 0.005
+"""Where the evidence rule starts. A large penalty would pull all weights to 0, which is a local minimum."""
+MAX_SIZE, MAX_WORK = 1500, 3e10
+"""By default, a step takes the full batch up to this size of matrix, and this many multiplications per step."""
+BATCH_SIZE = 128
+
+
+class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A dense network that is fitted to a table in any units. docs/regression.md has examples.
+
+    hidden_layer_sizes: the width of each hidden layer.
+    activation: "silu", "tanh", "logistic" or "relu".
+    solver: "lm" on the full batch, "stochastic-lm" on mini-batches, or "auto" to choose by size.
+    alpha: the weight penalty, on standardized data. By default, "lm" finds it by the evidence rule.
+    max_iter: the most passes over the data. The default is 100 for "lm", and 20 for "stochastic-lm".
+    tol, n_iter_no_change: training stops once so many passes have changed the loss by less than the
+        fraction `tol`, or have not lowered the validation loss.
+    validation_fraction: the part of the data that is held out to stop training, unless the evidence rule
+        is in use. With 0, nothing is held out.
+    random_state: it decides the first weights, the held-out rows and the mini-batches.
+
+    Each output gets its own network, because each has its own noise and needs its own penalty. After `fit`,
+    these lists have one entry per output: `models_` holds the trained `Sequential`, which works in the
+    table's own units, and `solver_`, `alpha_` and `n_iter_` say how it was trained.
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (24, 12),
+        activation: str = "silu",
+        *,
+        solver: str = "auto",
+        alpha: float | None = None,
+        max_iter: int | None = None,
+        tol: float = 1e-3,
+        n_iter_no_change: int = 10,
+        validation_fraction: float = 0.1,
+        random_state: Any = None,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.solver = solver
+        self.alpha = alpha
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_iter_no_change = n_iter_no_change
+        self.validation_fraction = validation_fraction
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """y is (samples,) or (samples, outputs)."""
+        require_whole(1, max_iter=self.max_iter, n_iter_no_change=self.n_iter_no_change)
+        within("tol", self.tol, 0)
+        within("validation_fraction", self.validation_fraction, 0, 1)
+        x, y = validate_data(self, X, y, dtype=FLOATS, multi_output=True)
+        y = check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y").reshape(len(x), -1)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        fits = [self._fit_output(*distinct_rows(x, column[:, None], sample_weight), seed) for column in y.T]
+        self.models_, self.solver_, self.alpha_, self.n_iter_ = map(list, zip(*fits))
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """(samples,) if there is one output, and otherwise (samples, outputs)."""
+        check_is_fitted(self, "models_")
+        x = validate_data(self, X, dtype=FLOATS, reset=False)
+        z = np.hstack([model(x) for model in self.models_])
+        return z[:, 0] if len(self.models_) == 1 else z
+
+    def _fit_output(self, x: Array, y: Array, s: Array, seed: int) -> tuple[Sequential, str, float, int]:
+        """Train in standard units, and then put the changes of units into the model."""
+        network = Sequential(self._layers(x.shape[1]), seed, "float64", "numpy")
+        inputs, target = Units.of(x), Units.of(y)
+        y_and_s = np.column_stack([target.standardize(y, "float64"), s / s.mean()])
+        objective = Objective(network, WeightedMSE(), inputs.standardize(x, "float64"), y_and_s)
+        solver, alpha, passes = self._train(objective, independent_samples(x, s), seed)
+
+        first, last = Rescale(inputs.scale, centre=inputs.mean), Rescale(target.std, target.mean)
+        model = Sequential([first, *network.layers, last], seed, "float64", "numpy")
+        model.params = network.params
+        return model, solver, alpha, passes
+
+    def _layers(self, features: int) -> list[Layer]:
+        activation = choose("activation", self.activation, ACTIVATIONS)
+        widths = [features, *np.ravel(self.hidden_layer_sizes).tolist(), 1]
+        for width in widths:
+            require_whole(1, hidden_layer_sizes=width)
+        return [layer for pair in pairwise(widths) for layer in (Dense(*pair), activation())][:-1]
+
+    def _train(self, objective: Objective, n: float, seed: int) -> tuple[str, float, int]:
+        size = min(len(objective), objective.model.params.size)  # of JJᵀ or JᵀJ, whichever is smaller
+        small = size <= MAX_SIZE and len(objective) * size**2 <= MAX_WORK
+        full_batch = choose("solver", self.solver, {"auto": small, "lm": True, "stochastic-lm": False})
+
+        optimizer: Stepper
+        if full_batch and self.alpha is None:
+            objective.l2 = 2 * FIRST_ALPHA / n
+            optimizer, validation = BayesianLM(n), None
+        else:
+            objective.l2 = 2 * within("alpha", self.alpha or 0, 0) / n
+            optimizer = LevenbergMarquardt(damping=1.0, geodesic=True) if full_batch else StochasticLM()
+            objective, validation = held_out(objective, self.validation_fraction, seed)
+
+        history = descend(
+            objective,
+            optimizer,
+            epochs=self.max_iter or (100 if full_batch else 20),
+            batch_size=None if full_batch else BATCH_SIZE,
+            seed=seed,
+            validation=validation,
+            patience=None if validation is None else self.n_iter_no_change,
+            callback=self._has_settled if full_batch else None,
+        )
+        if history.last and not history.last.valid:  # a loss that only rises with its penalty is no failure
+            raise FloatingPointError(f"training diverged: {history.message}")
+        solver = "lm" if full_batch else "stochastic-lm"
+        return solver, objective.l2 * n / 2, history.step // history.steps_per_epoch
+
+    def _has_settled(self, history: History) -> bool:
+        losses = history.loss[-self.n_iter_no_change - 1 :]
+        return history.step > self.n_iter_no_change and max(losses) <= (1 + self.tol) * min(losses)
+
+
+def held_out(objective: Objective, fraction: float, seed: int) -> tuple[Objective, Objective | None]:
+    """A random split into training and validation samples. A tiny table has none to spare."""
+    order, count = np.random.default_rng(seed).permutation(len(objective)), int(fraction * len(objective))
+    return objective.batch(order[count:]), objective.batch(order[:count]) if count else None
