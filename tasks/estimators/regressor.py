@@ -1,5 +1,6 @@
 """A scikit-learn regressor that is trained by Levenberg-Marquardt."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, Self
 
@@ -27,7 +28,7 @@ FLOATS = ["float64", "float32"]  # float32 is kept, so that `Units` knows how it
 FIRST_ALPHA = 0.005
 """Where the evidence rule starts. A large penalty would pull all weights to 0, which is a local minimum."""
 MAX_SIZE, MAX_WORK = 1500, 3e10
-"""By default, a step takes the full batch up to this size of matrix, and this many multiplications per step."""
+"""The largest matrix, and the most multiplications in a step, for which the full batch is the default."""
 BATCH_SIZE = 128
 
 
@@ -100,12 +101,13 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         objective = Objective(network, WeightedMSE(), inputs.standardize(x, "float64"), y_and_s)
         solver, alpha, passes = self._train(objective, independent_samples(x, s), seed)
 
-        first, last = Rescale(inputs.scale, centre=inputs.mean), Rescale(target.std, target.mean)
+        first = Rescale(inputs.scale.tolist(), centre=inputs.mean.tolist())
+        last = Rescale(target.std.item(), target.mean.item())
         model = Sequential([first, *network.layers, last], seed, "float64", "numpy")
         model.params = network.params
         return model, solver, alpha, passes
 
-    def _layers(self, features: int) -> list[Layer]:
+    def _layers(self, features: int) -> Sequence[Layer]:
         activation = choose("activation", self.activation, ACTIVATIONS)
         widths = [features, *np.ravel(self.hidden_layer_sizes).tolist(), 1]
         for width in widths:
