@@ -32,7 +32,8 @@ def modified_newton_step(B: Array, g: Array) -> Array:
     size = abs(B).max()
     if not 0 < size < np.inf:
         return -g
-    tau, beta = 0.0, max(-2 * B.diagonal().min(), 1e-8 * size)
+    B, g = B / size, g / size  # the step is the same, and τ can neither underflow nor overflow
+    tau, beta = 0.0, max(-2 * B.diagonal().min(), 1e-8)
     while (d := newton_step(B, g, tau)) is None:
         tau = max(2 * tau, beta)
     return d

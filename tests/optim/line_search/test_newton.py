@@ -93,3 +93,10 @@ def test_with_exact_steps_dfp_follows_bfgs_and_learns_the_inverse():
     dfp, bfgs = optim.DFP(line_search="exact"), optim.BFGS(line_search="exact")
     np.testing.assert_allclose(*(path(m, quadratic(A), np.ones(5), 5) for m in (dfp, bfgs)), atol=1e-8)
     np.testing.assert_allclose(dfp.matrix @ A, np.eye(5), atol=1e-7)
+
+
+@pytest.mark.parametrize("size", [1e-320, 1e308])
+@pytest.mark.parametrize("B", [[[1, 0], [0, 0]], [[0, 1], [1, 0]], [[1, 0], [0, -1]]])
+def test_the_modified_step_is_the_same_at_the_ends_of_the_floating_point_range(B, size):
+    B, g = np.array(B, dtype=float), np.array([1.0, 0.5])
+    assert modified_newton_step(size * B, size * g) == pytest.approx(modified_newton_step(B, g))
