@@ -98,7 +98,7 @@ class LevenbergMarquardt(RelaxedOptimizer):
         record = ModelStep(f, accepted=False, damping=self.damping, valid=math.isfinite(f + gg))
         if not record.valid or gg == 0:
             return record
-        D = self.scale(G) if self.scaled else None
+        D, least_tried = self.scale(G) if self.scaled else None, self.damping
 
         while not record.accepted and record.trials < self.max_tries:
             record.trials += 1
@@ -120,7 +120,7 @@ class LevenbergMarquardt(RelaxedOptimizer):
 
             if predicted <= limits.eps * abs(f) and not f_new < f:
                 # f cannot show so small a fall. More damping would only make it smaller.
-                self.damping, self.rejections = damping / 10, 0
+                self.damping, self.rejections = least_tried / 10, 0
                 break
             record.accepted = -math.inf < f_new < f
             self.rejections = 0 if record.accepted else self.rejections + 1

@@ -170,3 +170,14 @@ def test_a_geodesic_step_on_a_network_is_that_of_its_residuals():
         dl.Objective(model, dl.MSE(), x, np.sin(x)), model.params
     )
     assert abs(model.params - expected).max() < 0.05 * abs(expected - straight).max()
+
+
+def test_the_damping_does_not_cycle_where_f_cannot_show_a_fall():
+    T = np.linspace(290, 350, 12)  # Arrhenius's law: the first variable only moves once λ is below 1e-25
+    rates = 1e13 * np.exp(-9600 / T) * (1 + 0.01 * np.sin(T))
+
+    def residuals(x):
+        return x[0] * np.exp(-x[1] / T) - rates
+
+    fit = optim.least_squares(residuals, [5e12, 9000], method=optim.LevenbergMarquardt(), max_iter=200)
+    assert fit.success and fit.cost == pytest.approx(optim.least_squares(residuals, [5e12, 9000]).cost)
