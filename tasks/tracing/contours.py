@@ -20,12 +20,18 @@ class Contours:
         self.landscape = landscape
         points = np.vstack([points, *landscape.minima])
         low, high = points.min(axis=0), points.max(axis=0)
-        span = high - low
-        # A variable that hardly moves gets the range of the other.
-        span = np.where(span > 1e-9 * np.maximum(abs(high), span.max()), span, span.max() or 1.0)
+        span, centre = high - low, (low + high) / 2
+        # A variable that hardly moves gets the range of the other. Their units may differ, so f is the judge.
+        effects = np.array(
+            [np.ptp(landscape.values([centre - h, centre, centre + h])) for h in np.diag(span / 2)]
+        )
+        is_still = (span <= 1e-13 * abs(high)) | (
+            (effects < 1e-9 * effects.max()) & (span < 1e-9 * span.max())
+        )
+        span = np.where(is_still, span[~is_still].max(initial=0) or max(1e-9 * abs(high).max(), 1), span)
         if span.max() < 10 * span.min():  # equal scales on both axes, so that a circle looks round
             span = max(span[0], span[1] / ASPECT) * np.array([1, ASPECT])
-        self.corner, self.size = (low + high) / 2 - 0.65 * span, 1.3 * span
+        self.corner, self.size = centre - 0.65 * span, 1.3 * span
         self.x, self.y = np.linspace(self.corner, self.corner + self.size, GRID).T
         self.f = np.ma.masked_invalid([landscape.values([x, y] for x in self.x) for y in self.y])
         self.f = np.ma.masked_outside(self.f, -1e200, 1e200)  # Matplotlib overflows beyond these

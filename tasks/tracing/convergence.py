@@ -34,7 +34,8 @@ def convergence(landscape: Landscape, runs: Sequence[Run]) -> Picture:
         _draw_gradients(right, runs)
     if brief:
         left.set(xlim=(0, 1.1 * max(result.nit for result in brief)), title="close-up of the short runs")
-        right.set(xlim=(0, 1.1 * max(result.nfev for result in brief)), title="close-up of the short runs")
+        calls = max(result.history[-1].nfev for result in brief)  # `nfev` also counts the final check
+        right.set(xlim=(0, 1.1 * calls), title="close-up of the short runs")
     figure.legend_below({run.legend_label: line for run, line in zip(runs, lines)})
     return figure
 

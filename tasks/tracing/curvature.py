@@ -36,7 +36,7 @@ def spectra(landscape: Landscape, runs: Sequence[Run]) -> Picture:
             axes.plot(
                 when[chosen], sign * eigenvalues[chosen], marker, color=colour, markersize=4, label=label
             )
-        axes.set_title(title)
+        axes.set_title(title + ("" if shown.all() else "\n(eigenvalues too near 0 to measure are left out)"))
         count_on_x(axes, f"iteration of {run.label}")
     sizes = np.concatenate([line.get_ydata() for axes in panels for line in axes.lines])
     low, high = (sizes.min(), sizes.max()) if sizes.size else (1, 1)

@@ -79,3 +79,29 @@ def test_many_optimizers_with_long_names_on_a_function_with_no_minimum():
     assert not any(map(faults, shown.figures.values()))
     assert max(shown.figures["paths"].axes[0].get_ylim()) < 10
     assert len({line.get_color() for line in shown.figures["convergence"].axes[0].lines}) == 7
+
+
+@pytest.mark.parametrize("units, offset", [([1e9, 1e-6], 0), ([1e-12, 1], 0), ([1, 1], [1e10, 0])])
+def test_the_frame_fits_the_path_whatever_the_units(units, offset):
+    shown = trace(
+        lambda x: (x - offset) / units - [2, 3],
+        np.add(units, offset),
+        jac=lambda x: np.diag(np.divide(1, units)),
+        optimizers=["gauss-newton"],
+    )
+    axes = shown.figures["paths"].axes[0]
+    sides = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1) / units
+    assert np.all((sides > [1, 2]) & (sides < 4))
+
+
+def test_the_spectrum_says_when_it_leaves_eigenvalues_out(rosenbrock):
+    shown = trace(lambda x: x * [1, 1e-8], [1, 1], optimizers=["gauss-newton"])
+    assert all("left out" in axes.get_title() for axes in shown.figures["spectra"].axes)
+    assert not faults(shown.figures["spectra"])
+    assert not any("left out" in axes.get_title() for axes in rosenbrock.figures["spectra"].axes)
+
+
+def test_the_close_up_ends_where_the_short_runs_do():
+    shown = trace(lambda x: x @ (x * [1, 10, 100]), [1, 1, 1], optimizers=["newton", "steepest"], steps=40)
+    end = shown.figures["convergence"].axes[3].get_xlim()[1]
+    assert end == pytest.approx(1.1 * shown.results["newton"].history[-1].nfev)
