@@ -99,13 +99,18 @@ def check_hessian(
         require_shape(g, x.shape, "the result of grad")
         return g
 
+    def product(x: Array, p: Array) -> Array:
+        if (Hp := hess(x, p)) is not None:  # a missing result has its own message
+            require_shape(to_host(device, Hp), x.shape, "the result of hessp")
+        return Hp
+
     if _required_count(hess) == 2:
-        function = _matrix_function(device, gradient, hess, ("grad", "hessp"))
+        function = _matrix_function(device, gradient, product, ("grad", "hessp"))
     else:
         function = _matrix_function(
             device, gradient, partial(_mix_rows, device, hess, "Hessian"), ("grad", "hess")
         )
-    with reporting(_name(hess, "hess")) as report:
+    with reporting(_name(hess, function.names[1])) as report:
         report.skipped["grad"] = "check_gradient checks it"
         verify(report, function, {"x": to_host(device, x)}, seed, tolerance)
     return report

@@ -26,6 +26,11 @@ def regions(e: Evidence) -> Iterator[str]:
         is_line = len(spans) == 2 and ":" in spans and any(span.isdigit() for span in spans)
         kind = "block" if not is_line else "row" if spans[1] == ":" else "column"
         yield f"the {kind} {e.name}[{', '.join(spans)}]"
+    if len(shape) == 2 and shape[0] == shape[1]:
+        if fills(on_diagonal := e.indices[0] == e.indices[1]):
+            yield "the diagonal"
+        if fills(~on_diagonal):
+            yield "the part off the diagonal"
     if len(shape) >= 2:
         last = np.array(shape[-2:])[:, None] - 1
         near, far = e.indices[-2:].min(axis=0), (last - e.indices[-2:]).min(axis=0)

@@ -340,3 +340,15 @@ def test_a_wrong_hessian_or_product_fails(hess, words, rng):
 def test_the_hessian_of_a_matrix_argument_at_a_flat_point():
     assert dl.check_hessian(lambda x: x**3, lambda x, p: 3 * x**2 * p, np.zeros((2, 3)))
     assert not dl.check_hessian(lambda x: x**3, lambda x, p: x**2 * p, np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize(
+    "hess, words",
+    [
+        (lambda x: 1 + np.diag(2 * x), "all in the diagonal: a missing term, the constant 1"),
+        (lambda x: np.diag(2 * x + 2), "all in the part off the diagonal"),
+        (lambda x, p: (1 + np.eye(3)) * p, "the result of hessp has shape (3, 3)"),
+    ],
+)
+def test_common_mistakes_in_a_hessian_are_named(hess, words):
+    assert words in str(dl.check_hessian(lambda x: x**2 + x + x.sum(), hess, np.array([0.3, -1.1, 0.8])))
