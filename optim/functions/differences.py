@@ -45,6 +45,8 @@ class Stencil:
     linear: Array
     quadratic: Array
     cubic: Array
+    rounding: float = 0.0
+    """F's last digit. The cubic term can be smaller than this only by luck."""
 
     @property
     def slope(self) -> Array:
@@ -62,7 +64,7 @@ class Stencil:
     def error(self) -> float:
         """The cubic term, relative to the other two."""
         signal = largest(self.linear) + largest(self.quadratic)
-        return largest(self.cubic) / signal if 0 < signal < math.inf else math.inf
+        return max(largest(self.cubic), self.rounding) / signal if 0 < signal < math.inf else math.inf
 
 
 def stencil(F: Callable[[float], Array], x: float, value: Array, h: float) -> Stencil:
@@ -88,7 +90,7 @@ def stencil(F: Callable[[float], Array], x: float, value: Array, h: float) -> St
             Fabc = ((Fc - Fa) / (c - a) - Fab) / (c - b)
             # Points on both sides give the central difference, which is exactly 0 where F is symmetric.
             linear = Fa - a * Fab + (0 if a * b < 0 else a * b * Fabc)
-            return Stencil(h, linear, Fab - (a + b) * Fabc, Fabc)
+            return Stencil(h, linear, Fab - (a + b) * Fabc, Fabc, EPS / 4 * largest(value * (Fa != 0)))
     return Stencil(h, *np.full((3, *value.shape), np.nan))
 
 
@@ -99,6 +101,8 @@ def best_stencil(
 
     Steps beyond `reach` are tried only while they help. If none is usable, the first finite one is returned.
     """
+    if not (0 < h < math.inf and math.isfinite(x + reach)):
+        return Stencil(h, *np.full((3, *value.shape), np.nan))
     shortest = max(8 * math.ulp(x), h / FAR)
     first = best = fallback = stencil(F, x, value, max(h, shortest))
     for factor in (1 / FACTOR, FACTOR):
@@ -106,9 +110,9 @@ def best_stencil(
         while best.error > good:
             # A step that is far too long may look usable by chance, if F oscillates.
             step, lost = trial.step * factor, best.error > (USABLE**3 if shrinking else USABLE)
-            if shrinking and (trial.flat or step < shortest):
+            if shrinking and (trial.flat or step <= shortest):
                 break
-            if not shrinking and (not trial.finite or step > (reach if lost else FAR * reach)):
+            if not shrinking and (not trial.finite or not step < (reach if lost else FAR * reach)):
                 break
             trial = stencil(F, x, value, step)
             fallback = fallback if fallback.finite else trial
@@ -151,7 +155,7 @@ class FiniteDifferences:
         self.accuracy = Accuracy.FORWARD
         self.sizes: Array = 0.0  # the largest |x| so far
         self.stencils: dict[int, Stencil] = {}
-        self.measured_at: dict[int, float] = {}
+        self.measured_at: dict[int, tuple[float, float]] = {}  # xᵢ and the size of F when its step was found
         self.forward_fails: set[int] = set()
 
     def __call__(self, x: Array, value: Array) -> Array:
@@ -160,7 +164,7 @@ class FiniteDifferences:
         columns = []
         for i, xi in enumerate(x.tolist()):
             F = partial(self._along, x, i)
-            column = self._quick(F, i, xi, value) if self._step_holds(i, xi) else None
+            column = self._quick(F, i, xi, value) if self._step_holds(i, xi, value) else None
             columns.append(self._measure(F, i, xi, value) if column is None else column)
         return np.array(columns).T
 
@@ -182,22 +186,26 @@ class FiniteDifferences:
         moved[i] = xi
         return self.F(moved)
 
-    def _step_holds(self, i: int, x: float) -> bool:
-        """Whether the last search found a step, and x is still of about the size that it had then."""
-        if i not in self.measured_at or self.stencils[i].error > USABLE:
+    def _step_holds(self, i: int, x: float, value: Array) -> bool:
+        """Whether the last search found a step, and x's size and F's rounding are about as they were."""
+        found = self.stencils.get(i)
+        if i not in self.measured_at or found is None or found.error > USABLE:
             return False
-        small, large = sorted((abs(x), abs(self.measured_at[i])))
-        return large <= FACTOR * (small + self.stencils[i].step)
+        then, height = self.measured_at[i]
+        small, large = sorted((abs(x), abs(then)))
+        noisier = EPS * largest(value) > 1e3 * max(EPS * height, largest(found.cubic))
+        return large <= FACTOR * (small + found.step) and not noisier
 
     def _measure(self, F: Callable[[float], Array], i: int, x: float, value: Array) -> Array:
-        size = abs(x) or 1.0
-        known = i in self.stencils and self.stencils[i].error <= USABLE
-        h = min(self.stencils[i].step, FIRST_STEP * (self.sizes[i] or 1.0)) if known else FIRST_STEP * size
+        size = float(self.sizes[i]) or 1.0
+        h = FIRST_STEP * size
+        if i in self.stencils and self.stencils[i].error <= USABLE:
+            h, size = min(h, self.stencils[i].step), max(size, FACTOR * self.stencils[i].step)
         # A variable may have no effect for now. We try wild values for it only when we seem to be done.
         thorough = self.accuracy and i not in self.measured_at
-        reach = FAR * max(size, 1.0) if thorough else max(size, FACTOR * h)
+        reach = FAR * max(size, 1.0) if thorough else size
         found = best_stencil(F, x, value, h, reach, 100 * EPS if self.accuracy is Accuracy.BEST else GOOD)
-        self.stencils[i], self.measured_at[i] = found, x
+        self.stencils[i], self.measured_at[i] = found, (x, largest(value))
         self.forward_fails.discard(i)
         return found.slope
 

@@ -170,8 +170,8 @@ class PlainProblem(ABC):
         if self.differences is None:
             sizes, good = np.maximum(abs(w), largest(w[v != 0]) / 1e3 or 1.0), 1e-6
         else:  # differences of differences are noisy, so they need a longer step and cannot be as good
-            sizes, good = self.differences.steps() * (10 / FIRST_STEP), 1e-3
-        size = 1 / largest(v / sizes)  # the t at which some variable has moved by its own size
+            sizes, good = 10 * np.maximum(self.differences.steps() / FIRST_STEP, abs(w)), 1e-3
+        size = 1 / np.float64(largest(v / sizes))  # the t at which some variable has moved by its own size
         along = best_stencil(lambda t: self.value_and_grad(w + t * v)[1], 0, g, FIRST_STEP * size, size, good)
         return along.slope
 

@@ -29,6 +29,7 @@ class Rescaled:
         else:
             bends = [max(abs(axis.c), abs(axis.stencil.cubic)) or abs(axis.b) for axis in survey.axes]
             unit = survey.fall if 0 < survey.fall < math.inf else max(bends)  # what a move of 1 does to f
+            unit = max(unit, 1e6 * survey.noise)  # or finite differences would see only rounding
             lengths = [math.sqrt(unit / bend) if bend > 0 else 0.0 for bend in bends]
             self.A = np.array([axis.direction for axis in survey.axes]).T * lengths
 

@@ -29,6 +29,18 @@ def test_the_hessian_from_every_source(problem, nhev):
     assert problem.nhev == (4 if nhev is None else nhev)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("jac", [None, rosenbrock_gradient])
+def test_a_product_with_a_vector_that_is_not_finite_is_nan(jac, bad):
+    assert np.isnan(Function(rosenbrock, jac).hvp(START, np.array([1, bad]))).all()
+
+
+def test_differences_keep_up_with_a_function_that_grows():
+    result = optim.minimize(lambda x: x[0] ** 2 - x[1] ** 2, [1, 0.1], method="trust-exact", max_iter=30)
+    assert abs(result.x).max() > 1e8
+    np.testing.assert_allclose([iterate.gain_ratio for iterate in result.history[1:]], 1, atol=0.01)
+
+
 def test_a_rejected_trial_does_not_cost_a_second_call_at_the_iterate():
     class Timid:
         def step(self, objective, w):
