@@ -31,7 +31,7 @@ def last_weights(model: Sequential) -> tuple[int, slice]:
 
 @np.errstate(all="ignore")
 def output_unit(objective: Problem, w: Array, needed: bool = True) -> float:
-    """s, a power of two so that nothing is rounded. Unless it is `needed`, only far larger targets get one."""
+    """s, a power of two so that nothing is rounded. Unless `needed`, only far larger targets get one."""
     if not isinstance(objective, Objective):
         return 1.0
     model, xp, x, y = objective.model, objective.backend.xp, objective.x[:256], objective.y[:256]

@@ -162,8 +162,9 @@ def _data_defaults(dataset: Dataset, name: str, factory: optimizers.Factory, rac
     batch_size = min(wanted, max(samples // 4, 1))
     fields: dict[str, Any] = {"batch_size": None if name in optim.FULL_BATCH else batch_size}
     if lr := optimizers.first_lr(factory):
-        # These optimizers' own rates are meant for runs far longer than ours.
+        # These optimizers' own rates are meant for runs far longer than ours, or for a constant rate.
         rates = {"gd": 0.1, "sgd": 0.1, "adam": adam_rate, "adamw": adam_rate}
+        rates |= {"muon": 0.04, "shampoo": 0.04, "soap": 0.008, "kfac": 0.05}
         fields["options"] = {"lr": rates.get(name, lr) if factory is FACTORIES.get(name) else lr}
     is_small = dataset.x_train.size <= _SMALL
     fields["evaluations"] = 30 if is_small else 10 if race else 5

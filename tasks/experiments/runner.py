@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from minidl import MSE, CrossEntropy, Hinge, Loss, Objective, Sequential
+from minidl import MSE, CrossEntropy, Hinge, Loss, Objective, Sequential, optim
 from minidl.interfaces import Stepper
 from minidl.io import archive
 from minidl.tasks import data, networks
@@ -21,6 +21,7 @@ from minidl.tasks.runs.results import Progress, RunResult, Settings, as_json
 from minidl.tasks.runs.user_model import UserModel
 
 LOSSES: dict[str, Loss] = {"cross-entropy": CrossEntropy(), "mse": MSE(), "hinge": Hinge()}
+NEED_RESIDUALS = optim.GaussNewton, optim.LevenbergMarquardt, optim.KFAC
 
 
 @dataclass
@@ -99,8 +100,11 @@ class Runner:
             if model and dataset:
                 largest = int(dataset.y_train.argmax()) // dataset.y_train[0].size
                 x, y = dataset.x_train[[0, largest]], dataset.y_train[[0, largest]]
-                for loss in self._losses(settings, dataset):
-                    Objective(model, loss, x, y)
+                _, minimized = (Objective(model, loss, x, y) for loss in self._losses(settings, dataset))
+                if any(
+                    isinstance(self.optimizer(s), NEED_RESIDUALS) for s in plan if s.task == settings.task
+                ):
+                    minimized.criterion.residuals(model(x), minimized.y, one_row=False)
 
     def announce(self, plan: Iterable[Settings]) -> None:
         """Print, once for each task, what its data were taken to be."""

@@ -130,3 +130,12 @@ def test_more_data_never_get_fewer_steps(shape, optimizer):
         runner = Runner(datasets={"d": data.Dataset("d", x, y, x, y)})
         steps.append(presets.settings_for(runner, "d", optimizer, "defaults", {}, race=True).steps)
     assert steps == sorted(steps) and steps[0] >= 100
+
+
+def test_a_loss_that_one_optimizer_cannot_use_is_refused_before_any_run():
+    class Watched(optim.SGD):
+        def step(self, objective, w):
+            raise AssertionError("a run began")
+
+    with pytest.raises(ValueError, match="no curvature"):
+        tasks.compare(lambda: [dl.Dense(5, 3)], dl.Hinge(p=1), blobs(), [Watched, "lm"], trials=0)
