@@ -25,7 +25,7 @@ from minidl.layers import AvgPool2d, Conv2d, Layer, MaxPool2d, ReLU, Sigmoid, Si
 from minidl.layers.base import PiecewiseLinear
 from minidl.stages import Chain, LayerStage, Stage
 
-OVERHEAD = 200_000
+OVERHEAD = 300_000
 """The cycles that a second stage adds to a step, roughly."""
 WORTHWHILE = 0.85
 """Patches must promise to cut the time to this fraction."""
@@ -100,7 +100,7 @@ def cycles(layers: Sequence[Any], shape: Shape, samples: int, L: int) -> float:
     for layer in layers:
         total += (cheapest(layer, shape, L)[0] if isinstance(layer, Conv2d) else 0) + 10 * math.prod(shape)
         shape = layer.output_shape(shape)
-    return total * (tiles + tiles % 2 * min(1, tiles / 6))
+    return total * (tiles + tiles % 2 * (0.25 if tiles < 6 else 1))
 
 
 def best_cut(layers: Sequence[Layer], shape: Shape, N: int, L: int) -> list[Image]:

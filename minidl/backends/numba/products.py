@@ -20,6 +20,9 @@ from minidl.backends.numba.code import Code, Int, IntTable, Memory, Real
 from minidl.backends.numba.program import Buffer, Call
 from minidl.interfaces import Array
 
+AHEAD = 2**14
+"""Bytes between what is read and what is prefetched."""
+
 
 @cache
 def largest_block() -> tuple[int, int]:
@@ -46,7 +49,6 @@ def product(
     j_table: IntTable,
     k_table: IntTable,
     ragged: Int,
-    ahead: Int,
     bias: Memory | None = None,
     *,
     kind: str,
@@ -62,7 +64,7 @@ def product(
             sums = [[code.variable(bias.broadcast(m) if bias else 0) for _ in j] for m in i]
             for a_k, b_k in k_table:
                 if prefetch:
-                    (a_rows[0] + ahead + a_k).prefetch()
+                    (a_rows[0] + a_k + AHEAD // code.itemsize).prefetch()
                 b_values = [(column + b_k).load(count) for column in b_columns]
                 for row, row_sums in zip(a_rows, sums):
                     a_value = row.broadcast(a_k) if kind == "broadcast" else row[a_k]
@@ -116,16 +118,16 @@ def multiply(
     ragged: int = 0,
     by_rows: bool = False,
     lower: int = 0,
-    ahead: int = 0,
+    prefetch: bool = False,
     batch: tuple[int, int, int, int] | None = None,
 ) -> Call:
     """A call of `product`, from tables with the rows (cᵢ, aᵢ), (cⱼ, bⱼ) and (aₖ, bₖ).
 
     The sums start from `bias[i]`, and with `add` they are added to c. If `ragged`, the last j has only that
     many lanes. The blocks go down each column in turn, which keeps b in cache, or else `by_rows`, which
-    streams through a and c. With `lower` (the lanes in a vector), blocks above the diagonal are skipped.
+    streams through a and c. With `lower` (the lanes in a vector), vectors above the diagonal are skipped.
     A `batch` is a number of such products, done in turn, and the strides of c, a and b from one to the next.
-    With `ahead`, the part of a that lies so far beyond the current one is fetched in advance.
+    Ask for `prefetch` if a is large, and is read from its start to its end.
     """
     largest = largest_block()
     i0, rows = even_runs(len(i), largest[0])
@@ -136,14 +138,28 @@ def multiply(
     grid = np.stack(np.broadcast_arrays(shape, i0, j0[:, None]), axis=2)
     blocks = (grid.transpose(1, 0, 2) if by_rows else grid).reshape(-1, 3)
     if lower:
-        blocks = blocks[blocks[:, 1] + largest[0] > lower * blocks[:, 2]]
+        whole = blocks[:, 0] // largest[0]
+        needed = (blocks[:, 1] + blocks[:, 0] % largest[0]) // lower - blocks[:, 2] + 1
+        blocks[:, 0] -= largest[0] * np.maximum(whole - needed, 0)
+        blocks = blocks[needed > 0]
     cost = len(i) * max(len(j), 2) * (len(k) + 4) // (2 if lower else 1)
     if batch:
         count, c_stride, a_stride, b_stride = batch
         steps = (blocks, (0, len(i), len(j))), (i, (c_stride, a_stride)), (j, (0, b_stride))
         blocks, i, j = ((t + np.arange(count)[:, None, None] * s).reshape(-1, len(s)) for t, s in steps)
         cost *= count
-    arguments: tuple[Any, ...] = (blocks, c, a, b, i, j, k, ragged, ahead, *([bias] if bias else []))
+    arguments: tuple[Any, ...] = (blocks, c, a, b, i, j, k, ragged, *([bias] if bias else []))
     return Call(
-        product, arguments, {"kind": kind, "add": add, "prefetch": ahead > 0, "largest": largest}, cost
+        product, arguments, {"kind": kind, "add": add, "prefetch": prefetch, "largest": largest}, cost
     )
+
+
+def in_rounds(call: Call, rounds: int) -> list[Call]:
+    """A call of `product` as several, each of which adds a part of the sum over k."""
+    before, k, after = call.arguments[:6], call.arguments[6], call.arguments[7:]
+    return [
+        Call(
+            product, (*before, part, *after), call.options | ({"add": True} if n else {}), call.cost // rounds
+        )
+        for n, part in enumerate(np.array_split(k, rounds))
+    ]

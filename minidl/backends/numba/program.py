@@ -153,6 +153,21 @@ class Program:
         parts = self.parts if divisible else 1
         self.each_tile_in_turn([[piece] for call in calls for piece in call.split(parts)])
 
+    def each_tile_in_rounds(self, rounds: Sequence[Sequence[Call]]) -> None:
+        """Each round adds to the results of the first, call for call and piece for piece."""
+        pieces = [replace(call, cost=call.cost * len(rounds)).split(self.parts) for call in rounds[0]]
+        self.each_tile_in_turn(
+            [
+                [
+                    call.part(own[n].arguments[0], len(own))
+                    for calls in rounds
+                    for call, own in zip(calls, pieces)
+                    if n < len(own)
+                ]
+                for n in range(max(map(len, pieces)))
+            ]
+        )
+
     def each_tile_in_turn(self, sequences: Sequence[Sequence[Call]]) -> None:
         """The same for independent sequences of calls."""
         calls = [call for sequence in sequences for call in sequence]

@@ -7,6 +7,7 @@ import pytest
 
 import minidl as dl
 from minidl.backends.numba import patches, program, winograd
+from minidl.backends.numba.layers import conv, dense
 from minidl.backends.numba.layers import winograd as twin
 from tests.core.backends.test_kernels import EXPIRED, FAST, PLAIN, assert_close, guards  # noqa: F401
 
@@ -97,6 +98,24 @@ def test_winograd_on_patches_with_the_same_bits_on_any_threads(padding, size, gu
         for actual, plain in zip(derivatives(*case, FAST), expected):
             np.testing.assert_array_equal(actual, plain)
     guards.clear()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_large_image_adds_up_its_gradient_in_rounds(threads, monkeypatch):
+    for module, name, value in [
+        (conv, "CACHED", 50),
+        (conv, "LEAST_PIXELS", 7),
+        (program, "WORTH_A_THREAD", 20),
+    ]:
+        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(program, "THREADS", threads)
+    assert_agree([dl.Conv2d(3, 13, 3, padding=1), dl.Tanh()], (3, 7, 9), 11, "float64")
+
+
+@pytest.mark.parametrize(("samples", "side"), [(1, 1), (2, 4), (4, 5), (7, 5)])
+def test_a_few_samples_through_a_large_dense_layer(samples, side, monkeypatch):
+    monkeypatch.setattr(dense, "LARGE", 0)
+    assert_agree([dl.Flatten(), dl.Dense(3 * side**2, 37), dl.Tanh()], (3, side, side), samples, "float64")
 
 
 def test_only_wide_layers_and_half_empty_tiles_take_these_paths():

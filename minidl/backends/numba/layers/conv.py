@@ -11,10 +11,15 @@ from minidl.backends.numba.layers.linear import LinearTwin
 from minidl.backends.numba.layers.windows import window_tables
 from minidl.backends.numba.moves import copy_pixels
 from minidl.backends.numba.passes import DW, WEIGHTS, Pass
-from minidl.backends.numba.products import multiply
+from minidl.backends.numba.products import in_rounds, multiply
 from minidl.backends.numba.program import Buffer, Call, Program, offsets, pairs
 from minidl.backends.numba.single import unfolded
 from minidl.interfaces import Array, Shape
+
+CACHED = 5000
+"""Vectors that easily stay in a core's own cache."""
+LEAST_PIXELS = 64
+"""A shorter sum does not pay for storing its result."""
 
 
 class ConvTwin(LinearTwin):
@@ -100,13 +105,18 @@ class ConvTwin(LinearTwin):
     def outer_sum(self, p: Pass, terms: list[tuple[Buffer, Buffer]]) -> None:
         out = p.partial_sums(self.own(DW), self.weights)
         for n, (x, dy) in enumerate(terms):
-            x = self.padded(p, x)
-            p.each_tile(*self.gradients("dot", out, x, dy, self.plane, self.taps, self.pixels, add=n > 0))
+            self.sum_over_pixels(p, "dot", out, x, dy, add=n > 0)
 
     def sample_grads(self, p: Pass, dy: Buffer) -> Buffer:
-        x, grads = self.padded(p, p.recall(self, "x")), p.temporary(self.weights * self.L)
-        p.each_tile(*self.gradients("lanes", grads, x, dy, self.plane, self.taps, self.pixels))
+        grads = p.temporary(self.weights * self.L)
+        self.sum_over_pixels(p, "lanes", grads, p.recall(self, "x"), dy, add=False)
         return grads
+
+    def sum_over_pixels(self, p: Pass, kind: str, out: Buffer, x: Buffer, dy: Buffer, add: bool) -> None:
+        """x and dy are read many times, so take no more pixels at a time than stay in the cache."""
+        calls = self.gradients(kind, out, self.padded(p, x), dy, self.plane, self.taps, self.pixels, add)
+        rounds = max(1, min((self.inputs + self.outputs) // CACHED, len(self.pixels) // LEAST_PIXELS))
+        p.each_tile_in_rounds(list(zip(*(in_rounds(call, rounds) for call in calls))))
 
     def single(self, p: Program, x: Buffer, where: Array) -> Sample | None:
         if not (columns := unfolded(p, x, where, self.layer, self.out_shape)):

@@ -9,14 +9,17 @@ from minidl.backends.numba import moves
 from minidl.backends.numba.layers.base import Sample, Twin
 from minidl.backends.numba.layers.linear import LinearTwin
 from minidl.backends.numba.passes import DW, WEIGHTS, Pass, rows
-from minidl.backends.numba.products import multiply
+from minidl.backends.numba.products import in_rounds, multiply
 from minidl.backends.numba.program import Buffer, Call, Program, offsets, pairs, spans
 from minidl.backends.numba.single import flat
 from minidl.interfaces import Array, Shape
 from minidl.layers import Dense
 
 LARGE, BAND = 2**21, 32
-"""Past this many weights, a dense layer is read this many rows at a time."""
+"""Past this many weights, a dense layer is read this many rows at a time. Past an eighth of them, it pays
+to move a few samples out of their tile."""
+FEW = 4
+"""Samples that are better multiplied one by one."""
 
 
 class DenseTwin(LinearTwin, of=Dense):
@@ -27,6 +30,8 @@ class DenseTwin(LinearTwin, of=Dense):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.units, self.fan_in, self.weights = self.outputs, self.inputs, self.outputs * (self.inputs + 1)
+        self.row = (-(-self.fan_in // self.L) | 1) * self.L
+        """The room for one sample's features, where they fill the lanes."""
 
     @classmethod
     def create(cls, layer: Any, shape: Shape, start: int, L: int) -> list[Twin]:
@@ -49,11 +54,22 @@ class DenseTwin(LinearTwin, of=Dense):
         )
 
     def affine(self, p: Pass, slot: int, x: Buffer, y: Buffer, add: bool) -> None:
-        W, bias = self.own(slot), None if add else self.bias(slot)
-        p.once(self.times(p, W, y, x, (self.units, self.fan_in), (self.fan_in, 1), bias=bias, add=add))
+        """For a few samples and a large W, the features fill the lanes, except for the last few."""
+        L, W, bias, i = self.L, self.own(slot), None if add else self.bias(slot), (self.units, self.fan_in)
+        whole = self.fan_in // L * L if self.weights > LARGE // 8 and p.N <= FEW else 0
+        p.once(self.times(p, W + whole, y, x + whole * L, i, (self.fan_in - whole, 1), bias=bias, add=add))
+        if whole:
+            samples, k = self.as_rows(p, x), pairs(*[np.arange(0, whole, L)] * 2)
+            rows, j = (
+                pairs(offsets((self.units, L)), offsets(i)),
+                pairs(np.arange(p.N), offsets((p.N, self.row))),
+            )
+            p.once(multiply("dot", y, W, samples, i=rows, j=j, k=k, add=True))
 
     def transposed(self, p: Pass, terms: list[tuple[int, Buffer]]) -> Buffer:
         dx = p.temporary(self.inputs * self.L)
+        if self.weights > LARGE // 8 and p.N < self.L:
+            return self.transposed_by_features(p, dx, terms)
         # This goes down the columns of W. In a large W, only a few rows at a time can be fetched ahead.
         band = BAND if self.weights > LARGE and p.tiles < 32 else self.units
         calls: list[Call] = []
@@ -62,6 +78,29 @@ class DenseTwin(LinearTwin, of=Dense):
             calls.append(self.times(p, W, dx, dy + row * self.L, (self.fan_in, 1), k, add=bool(calls)))
         p.in_turn(calls)
         return dx
+
+    def transposed_by_features(self, p: Pass, dx: Buffer, terms: list[tuple[int, Buffer]]) -> Buffer:
+        """With the features in the lanes, a few samples read W along its rows, and no lane is wasted."""
+        L, samples, calls = self.L, p.temporary(self.L * self.row), list[Call]()
+        i, j = pairs(offsets((p.N, self.row)), np.arange(p.N)), pairs(*[np.arange(0, self.fan_in, L)] * 2)
+        k, ragged = pairs(offsets((self.units, L)), offsets((self.units, self.fan_in))), self.fan_in % L
+        for slot, dy in terms:
+            call = multiply(
+                "broadcast", samples, dy, self.own(slot), i=i, j=j, k=k, add=bool(calls), ragged=ragged
+            )
+            calls += in_rounds(call, -(-2 * self.units // BAND))
+        p.in_turn(calls)
+        self.move(p, moves.pack, dx, samples)
+        return dx
+
+    def move(self, p: Pass, kernel: Any, tile: Buffer, samples: Buffer) -> None:
+        p.each_tile(
+            Call(kernel, (spans(self.fan_in, 256), tile, samples, self.row, p.N), {}, 8 * self.fan_in)
+        )
+
+    def as_rows(self, p: Pass, x: Buffer) -> Buffer:
+        self.move(p, moves.unpack, x, samples := p.temporary(self.L * self.row))
+        return samples
 
     def outer_sum(self, p: Pass, terms: list[tuple[Buffer, Buffer]]) -> None:
         L, out = self.L, self.own(DW)
@@ -73,9 +112,7 @@ class DenseTwin(LinearTwin, of=Dense):
     def by_features(self, p: Pass, x: Buffer, dy: Buffer, add: bool) -> Call:
         """dW with the features in the lanes, for when there are too few tiles to pay for adding up lanes."""
         L, vectors = self.L, -(-self.fan_in // self.L)
-        row = (vectors | 1) * L
-        samples = p.temporary(L * row)
-        p.each_tile(Call(moves.unpack, (spans(self.fan_in, 256), x, samples, row, p.N), {}, 8 * self.fan_in))
+        samples, row = self.as_rows(p, x), self.row
         i = pairs(offsets((self.units, self.fan_in)), offsets((self.units, L)))
         j = pairs(offsets((vectors, L)), offsets((vectors, L)))
         k = pairs(offsets((p.tiles, dy.stride), (L, 1)), offsets((p.tiles, samples.stride), (L, row)))[: p.N]

@@ -39,8 +39,8 @@ def cheapest(layer: Conv2d, shape: Shape, L: int) -> tuple[float, int]:
     choices = [(1.5 * C * K * k**2 * h * w, 0)]
     for n in winograd.POINTS:
         if layer.stride == 1 and k > 1 and min(C, K) >= L and 2 <= (m := n - k + 1) <= min(H, W, h, w):
-            # With a single square, a product takes as long as with two.
-            squares = max(2, (-h // m) * (-w // m)) + 2 * max(2, (-H // m) * (-W // m))
+            # With a single square, a product takes half as long again.
+            squares = max(1.5, (-h // m) * (-w // m)) + 2 * max(1.25, (-H // m) * (-W // m))
             choices.append((n**2 * (squares * (0.55 * C * K + n / 2 * (C + K)) + 1.5 * C * K), m))
     return min(choices)
 
@@ -169,7 +169,7 @@ class Sweep:
             @cache
             def product(count: int) -> Call:
                 j = pairs(*[offsets((count, L))] * 2)
-                return multiply("broadcast", self.M, U, self.D, i=i, j=j, k=k, batch=batch, ahead=S * L)
+                return multiply("broadcast", self.M, U, self.D, i=i, j=j, k=k, batch=batch, prefetch=True)
 
             return lambda squares, *_: [
                 product(count := len(squares.corners)),
