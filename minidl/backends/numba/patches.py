@@ -27,7 +27,7 @@ from minidl.stages import Chain, LayerStage, Stage
 
 OVERHEAD = 300_000
 """The cycles that a second stage adds to a step, roughly."""
-WORTHWHILE = 0.85
+WORTHWHILE = 0.9
 """Patches must promise to cut the time to this fraction."""
 
 
@@ -44,16 +44,18 @@ class Cut(PiecewiseLinear):
         return stage
 
     def move(self, x: Array, join: bool) -> Array:
-        (H, W), (h, w), (down, across), C = self.image.size, self.image.patch, self.image.grid, x.shape[1]
-        if join:
-            patches = x.reshape(-1, down, across, C, h, w).transpose(0, 3, 1, 4, 2, 5)
-            return patches.reshape(-1, C, down * h, across * w)[:, :, :H, :W]
-        if self.image.has_margin:
-            x, images = np.zeros((len(x), C, down * h, across * w), x.dtype), x
-            x[:, :, :H, :W] = images
-        patches = recycling.empty((len(x), down, across, C, h, w), x.dtype)
-        patches[...] = x.reshape(-1, C, down, h, across, w).transpose(0, 2, 4, 1, 3, 5)
-        return patches.reshape(-1, C, h, w)
+        (h, w), grid, C = self.image.patch, self.image.grid, x.shape[1]
+        count = math.prod(grid)
+        shape = (len(x) // count, C, *self.image.size) if join else (len(x) * count, C, h, w)
+        out = recycling.empty(shape, x.dtype)
+        if self.image.has_margin and not join:
+            out[...] = 0
+        whole, patches = (out, x) if join else (x, out)
+        for n, (row, column) in enumerate(np.ndindex(grid)):
+            part = whole[:, :, row * h : (row + 1) * h, column * w : (column + 1) * w]
+            patch = patches[n::count, :, : part.shape[2], : part.shape[3]]
+            np.copyto(*((part, patch) if join else (patch, part)))
+        return out
 
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, None]:
         return self.move(x, self.join), None
@@ -98,9 +100,12 @@ def cycles(layers: Sequence[Any], shape: Shape, samples: int, L: int) -> float:
     """A guess at the time of a step. It counts on two threads, since results must not depend on how many."""
     total, tiles = 0.0, -(-samples // L)
     for layer in layers:
-        total += (cheapest(layer, shape, L)[0] if isinstance(layer, Conv2d) else 0) + 10 * math.prod(shape)
+        work, m = cheapest(layer, shape, L) if isinstance(layer, Conv2d) else (0, 0)
+        # Threads that share a tile both transform its squares; with more tiles, one thread waits for the last.
+        uneven = 1 if tiles > 5 else 0.5 if m else 0.1
+        total += (work + 10 * math.prod(shape)) * (tiles + tiles % 2 * uneven)
         shape = layer.output_shape(shape)
-    return total * (tiles + tiles % 2 * (0.25 if tiles < 6 else 1))
+    return total
 
 
 def best_cut(layers: Sequence[Layer], shape: Shape, N: int, L: int) -> list[Image]:
@@ -115,7 +120,7 @@ def best_cut(layers: Sequence[Layer], shape: Shape, N: int, L: int) -> list[Imag
         found = images(layers[:count], shapes, grid)
         time = cycles(on_patches(layers, found), (shape[0], *found[0].patch), N * math.prod(grid), L)
         time += cycles(layers[count:], shapes[count], N, L)
-        time += OVERHEAD + N * (3 * math.prod(shape) + 12 * math.prod(shapes[count]))
+        time += OVERHEAD + N * (6 * math.prod(shape) + 12 * math.prod(shapes[count]))
         if time < least:
             best, least = found, time
     return best
