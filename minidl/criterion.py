@@ -57,9 +57,8 @@ class Criterion:
     def total_and_gradients(self, z: Array, y: Array, N: int) -> tuple[Scalar, Array]:
         """`total`, and its gradient divided by N; in one kernel if the backend has one for this loss."""
         T = z.shape[1] if z.ndim == 3 else 1
-        if self.is_built_in and (
-            both := self.backend.loss_kernel(self.loss, *self.arguments(z, y), 1 / (N * T))
-        ):
+        both = self.is_built_in and self.backend.loss_kernel(self.loss, *self.arguments(z, y), 1 / (N * T))
+        if both:
             return both[0].sum() / T, both[1].reshape(z.shape)
         return self.total(z, y), self.gradients(z, y) / N
 

@@ -33,9 +33,8 @@ def find_layout(
                 output, cached, stored = find_layout(backend, layer.children(weights), shape, fused)
                 layer.require_same(shape, output)
             else:
-                output = (type(layer) in BUILT_IN and layer.output_shape(shape)) or probe(
-                    backend, layer, shape
-                )
+                known = type(layer) in BUILT_IN and layer.output_shape(shape)
+                output = known or probe(backend, layer, shape)
                 cached = 0 if type(layer) is Conv2d and fused(layer) else layer.cache_size(shape)
                 stored = layer.row_size(weights, shape)
         except ValueError as error:

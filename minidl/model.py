@@ -34,9 +34,7 @@ class Sequential:
     ) -> None:
         self.layers = require_layers(layers, "a model")
         if any(isinstance(layer, Embedding) for layer in self.layers[1:]):
-            raise ValueError(
-                "an Embedding must be a model's first layer, so that its token ids can be checked"
-            )
+            raise ValueError("an Embedding must be a model's first layer, where token ids can be checked")
         if dtype not in ("float32", "float64", np.float32, np.float64, float):
             raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
         self.dtype: np.dtype[Any] = np.dtype(dtype)
@@ -59,9 +57,8 @@ class Sequential:
 
     def __repr__(self) -> str:
         layers = "".join(f"    {layer!r},\n" for layer in self.layers)
-        return (
-            f"Sequential([\n{layers}])  # {self.params.size:,} parameters, {self.dtype}, {self.backend.name}"
-        )
+        facts = f"{self.params.size:,} parameters, {self.dtype}, {self.backend.name}"
+        return f"Sequential([\n{layers}])  # {facts}"
 
     # The function and its derivatives
 
@@ -133,12 +130,11 @@ class Sequential:
 
     def vector(self, v: Any, name: str) -> Array:
         """v on this backend and in this dtype, if it has one entry for each parameter."""
-        if v is not self._params:
-            v = real_array(self.backend, v, self.dtype, name)
-            if v.shape != self._params.shape:
-                raise ValueError(
-                    f"{name} must have the parameters' shape {self._params.shape}, not {v.shape}"
-                )
+        if v is self._params:
+            return v
+        v = real_array(self.backend, v, self.dtype, name)
+        if v.shape != self._params.shape:
+            raise ValueError(f"{name} must have the parameters' shape {self._params.shape}, not {v.shape}")
         return v
 
     def layout(self, x: Array) -> Layout:
@@ -186,13 +182,9 @@ class Sequential:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if state.keys() != self.shapes.keys():
-            missing, extra = (
-                sorted(self.shapes.keys() - state.keys()),
-                sorted(state.keys() - self.shapes.keys()),
-            )
-            raise ValueError(
-                f"the state does not fit this model: missing keys {missing}, unexpected keys {extra}"
-            )
+            missing = sorted(self.shapes.keys() - state.keys())
+            extra = sorted(state.keys() - self.shapes.keys())
+            raise ValueError(f"the state does not fit: missing keys {missing}, unexpected keys {extra}")
         w = self.backend.xp.empty_like(self._params)
         for name, view in self.unflatten(w).items():
             array = real_array(self.backend, state[name], self.dtype, name)

@@ -10,13 +10,12 @@ A method that searches along its step needs the true g to judge the slope. Its s
 clipping factor multiplies the step instead.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from minidl.interfaces import Array, Problem, Scalar, Step, Stepper
-from minidl.validation import require_whole
+from minidl.validation import require_whole, within
 from minidl.wrappers import optimizers_in
 
 
@@ -35,8 +34,7 @@ class Modifiers:
 
     def __post_init__(self) -> None:
         require_whole(0, warmup=self.warmup)
-        if not 0 <= self.weight_decay < math.inf:
-            raise ValueError(f"weight_decay must be a finite number ≥ 0, not {self.weight_decay!r}")
+        within("weight_decay", self.weight_decay, 0)
         if self.clip is not None and not self.clip > 0:
             raise ValueError(f"clip must be a number above 0, not {self.clip!r}")
 

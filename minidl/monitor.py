@@ -113,6 +113,5 @@ class Monitor:
         # A callback may have ended the run between two evaluations.
         if not self.validation.evaluate(self.w)[0] <= history.best.loss:
             self.w[...] = history.best.w
-            history.message = (
-                history.message or f"the validation loss was lowest at step {history.best.step:,}"
-            )
+            reason = f"the validation loss was lowest at step {history.best.step:,}"
+            history.message = history.message or reason

@@ -34,9 +34,7 @@ class Network:
 
     def fuses(self, layer: Layer) -> bool:
         """Whether the backend runs this layer with kernels of its own."""
-        return not any(
-            isinstance(stage, LayerStage) and stage.layer is layer for stage in self.chain.leaves()
-        )
+        return all(stage.layer is not layer for stage in self.chain.leaves() if isinstance(stage, LayerStage))
 
     def vjp(self, w: Array, caches: list[Any], u: Array) -> Array:
         """Jᵀu, by backpropagation."""

@@ -1,6 +1,5 @@
 """The checked ingredients of an objective. `Objective` and the curvature matrices compute with them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,7 +10,7 @@ from minidl.criterion import Criterion
 from minidl.interfaces import Array, Scalar
 from minidl.losses import Loss
 from minidl.model import Sequential
-from minidl.validation import as_array, real_array, require_finite
+from minidl.validation import as_array, real_array, require_finite, within
 
 Augment = Callable[[Array, np.random.Generator], Array]
 
@@ -31,9 +30,7 @@ class Samples:
     def __init__(self, model: Sequential, loss: Loss, x: Any, y: Any, l2: float = 0.0) -> None:
         if not isinstance(loss, Loss):
             raise TypeError(f"loss must be an instance of minidl.Loss, such as CrossEntropy(), not {loss!r}")
-        if not 0 <= l2 < math.inf:
-            raise ValueError(f"l2 must be a finite number ≥ 0, not {l2!r}")
-        self.model, self.backend, self.loss, self.l2 = model, model.backend, loss, float(l2)
+        self.model, self.backend, self.loss, self.l2 = model, model.backend, loss, within("l2", l2, 0)
         self.counts, self.criterion = Counts(), Criterion(loss, self.backend, model.dtype)
         self.x = model.inputs(x)
         shape = (len(self.x), *model.layout(self.x).output_shape)

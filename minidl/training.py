@@ -16,7 +16,7 @@ from minidl.objective import Objective
 from minidl.samples import Augment
 from minidl.status import History
 from minidl.trainable import Trainable
-from minidl.validation import require_whole
+from minidl.validation import require_whole, within
 from minidl.wrappers import optimizers_in
 
 ONE_MODEL = "this {} has state from another model or function: make a new optimizer for each"
@@ -100,8 +100,7 @@ def descend(
     require_whole(1, epochs=epochs, steps=steps, batch_size=batch_size, patience=patience)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"seed must be a whole number ≥ 0, not {seed!r}")
-    if tol is not None and not 0 <= tol < math.inf:
-        raise ValueError(f"tol must be a finite number ≥ 0, not {tol!r}")
+    within("tol", tol or 0, 0)
     if patience and validation is None:
         raise ValueError("patience needs validation data, to tell which weights are best")
     backend, w, batch_size = objective.backend, objective.model.params, batch_size or len(objective)
@@ -160,9 +159,8 @@ def batches(objective: Trainable, size: int, seed: int, start: int) -> Iterator[
             continue
         epoch, i = divmod(step, per_epoch)
         if i == 0 or step == start:
-            order = objective.backend.asarray(
-                np.random.default_rng([seed, epoch]).permutation(len(objective))
-            )
+            rng = np.random.default_rng([seed, epoch])
+            order = objective.backend.asarray(rng.permutation(len(objective)))
         yield objective.batch(order[i * size : (i + 1) * size])
 
 

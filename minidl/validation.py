@@ -1,11 +1,15 @@
 """Checks of a user's arguments. They run before the kernels, which check nothing."""
 
+import math
+from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from minidl.interfaces import Array, Operations
+
+T = TypeVar("T")
 
 
 def as_array(a: Any, name: str) -> Array:
@@ -30,9 +34,7 @@ def real_array(backend: Operations, a: Any, dtype: Any, name: str) -> Array:
     """`a` as the backend's own contiguous array of that type; no copy is made if it already is."""
     a = as_array(a, name)
     if a.dtype.kind not in "fiub":
-        odd = (
-            (item for item in a.ravel() if not isinstance(item, Real | np.bool_)) if a.dtype == object else ()
-        )
+        odd = (item for item in a.flat if a.dtype == object and not isinstance(item, Real | np.bool_))
         found = next((f"values such as {item!r}" for item in odd), a.dtype.name)
         raise ValueError(f"{name} must hold real numbers, not {found}")
     return backend.asarray(a, dtype)
@@ -48,3 +50,18 @@ def require_whole(least: int, **values: object) -> None:
     for name, value in values.items():
         if value is not None and (not isinstance(value, int | np.integer) or value < least):
             raise ValueError(f"{name} must be a whole number ≥ {least}, not {value!r}")
+
+
+def within(name: str, value: float, low: float, high: float = math.inf) -> float:
+    """A setting as a float, after a check that low ≤ value < high."""
+    if not low <= value < high:
+        limit = f" and below {high:g}" if high < math.inf else ""
+        raise ValueError(f"{name} must be a finite number ≥ {low:g}{limit}, not {value!r}")
+    return float(value)
+
+
+def choose(name: str, key: str, choices: Mapping[str, T]) -> T:
+    """What `key` stands for. If it is not among the choices, the error lists them."""
+    if key not in choices:
+        raise ValueError(f"unknown {name} {key!r}: choose from {', '.join(choices)}")
+    return choices[key]

@@ -1,4 +1,4 @@
-"""Optimizers, one method a file. Each is vector algebra over an objective, and knows no layer."""
+"""Optimizers, one method per file. Each is vector algebra over an objective, and knows no layer."""
 
 from minidl.interfaces import Step
 from minidl.optim.base import ModelStep, Optimizer

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.schedules import Schedule
-from minidl.optim.settings import within
 from minidl.optim.state import MUTABLE, copied, is_state, wrapped
 from minidl.training import ONE_MODEL
+from minidl.validation import within
 
 LearningRate: TypeAlias = float | Schedule | Callable[[int], float]
 """A number, a schedule, or any function of the number of steps taken."""
@@ -75,9 +75,8 @@ class Optimizer(ABC):
         if lr.spans_run or self.total_steps is None:
             return lr.at(done, self.total_steps, self.steps_per_epoch)
         # Any other schedule goes on from where earlier runs left it, whatever their batch size.
-        earlier = (
-            self.earlier_steps if lr.unit == "step" else round(self.earlier_epochs * self.steps_per_epoch)
-        )
+        epochs_as_steps = round(self.earlier_epochs * self.steps_per_epoch)
+        earlier = self.earlier_steps if lr.unit == "step" else epochs_as_steps
         return lr.at(earlier + done, earlier + self.total_steps, self.steps_per_epoch)
 
     def state_names(self) -> list[str]:

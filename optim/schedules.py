@@ -8,8 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from minidl.optim.settings import within
-from minidl.validation import require_whole
+from minidl.validation import require_whole, within
 
 Unit: TypeAlias = Literal["epoch", "step"]
 

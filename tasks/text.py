@@ -1,12 +1,10 @@
 """Text from a model that predicts the next character."""
 
-import math
-
 import numpy as np
 
 from minidl import Embedding, Positions, Sequential
 from minidl.tasks.data.builtin import CONTEXT
-from minidl.validation import require_whole
+from minidl.validation import require_whole, within
 
 
 def sample(
@@ -17,8 +15,7 @@ def sample(
     `model.classes` must be the characters. At a temperature of 0, the likeliest one is always taken.
     """
     require_whole(0, length=length)
-    if not 0 <= temperature < math.inf:
-        raise ValueError(f"temperature must be a finite number ≥ 0, not {temperature!r}")
+    within("temperature", temperature, 0)
     if not isinstance(model.layers[0], Embedding):
         raise ValueError("this is not a model of text: its first layer is not an Embedding")
     if model.classes is None:

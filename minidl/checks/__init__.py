@@ -1,7 +1,7 @@
 """Gradient checks that choose their own step, tell a kink from a bug, and say what is wrong.
 
 functions, networks              the checks that users call
-identities, hessians, one_layer  relations between the derivatives of a layer, a loss or a model
+identities, one_layer            relations between the derivatives of a layer, a loss or a model
 arguments, matching, nested      which inputs have gradients, and which gradient belongs to which
 verify                           the check behind all others
 diagnosis, patterns, sums        name the mistake, from what `evidence` measures

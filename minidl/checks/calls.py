@@ -80,9 +80,8 @@ class Function:
         """The gradients, once they have proved finite, repeatable and of the right shapes."""
         gradients, again = self.gradients(point, dout), self.gradients(point, dout)
         for name, x in point.items():
-            require_shape(
-                gradients[name], x.shape, f"the gradient in {name}", _shape_hint(name, point, gradients, dout)
-            )
+            hint = _shape_hint(name, point, gradients, dout)
+            require_shape(gradients[name], x.shape, f"the gradient in {name}", hint)
             _require_finite(gradients[name], f"the gradient in {name}")
             _require_same(self.names[1], gradients[name], again[name])
         return gradients

@@ -28,23 +28,18 @@ def diagnose(wrong: dict[str, tuple[Neighborhood, list[Comparison]]], tolerance:
     sentences = {}
     for name, (here, comparisons) in wrong.items():
         (e, J), form = measured[name], here.function.form
-        matrix = (
-            measure_matrix(here, e, J) if form == "matrix" and J is not None and len(J) <= MOST_ROWS else None
-        )
+        is_small_matrix = form == "matrix" and J is not None and len(J) <= MOST_ROWS
+        matrix = measure_matrix(here, e, J) if is_small_matrix else None
         if matrix and matrix.wrong.any():
             sentences[name] = _describe_matrix(here, matrix)
         elif e.wrong.any():
             sums = Sums(here, e, J) if form == "backward" and J is not None else None
             others = [each for other, each in evidence.items() if other != name]
             where = entry_name(name, e.entries[_worst(e)], e.whole.shape)
-            what = (
-                f"{here.function.names[1]} times a random vector, in"
-                if form == "matrix"
-                else "the gradient in"
-            )
-            sentences[name] = _describe(
-                e, f"{what} {name}", f"{what} {where}", _mistakes(here, e, others, sums)
-            )
+            product = f"{here.function.names[1]} times a random vector,"
+            what = product if form == "matrix" else "the gradient"
+            mistakes = _mistakes(here, e, others, sums)
+            sentences[name] = _describe(e, f"{what} in {name}", f"{what} in {where}", mistakes)
         else:
             worst = max(comparisons, key=lambda each: each.error)
             values = _both_values(worst.claimed, worst.measured)

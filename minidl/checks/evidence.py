@@ -56,9 +56,8 @@ def measure(
     """The evidence on one gradient and, unless they are too large, the columns of J for its entries."""
     x, gradient = here.point[name], here.gradients[name]
     known = {int(each.entries[0]): each for each in comparisons if len(each.entries) == 1}
-    entries = (
-        np.arange(x.size) if x.size <= EVERY_ENTRY else np.union1d(list(known), _sample(here, x)).astype(int)
-    )
+    is_small = x.size <= EVERY_ENTRY
+    entries = np.arange(x.size) if is_small else np.union1d(list(known), _sample(here, x)).astype(int)
     keep_columns = here.out.size * len(entries) <= LARGEST_JACOBIAN
     true, margin, columns, typical = [], [], [], typical_size(x)
     for i in entries:
@@ -86,9 +85,8 @@ def measure_matrix(here: Neighborhood, vector: Evidence, J: Array) -> Evidence:
 def _sample(here: Neighborhood, x: Array) -> Array:
     """Random entries, each with a partner along every axis, so that patterns along an axis can show."""
     starts = here.rng.integers(x.shape, size=(SAMPLE, x.ndim))
-    partners = [
-        np.where(along, here.rng.integers(x.shape, size=starts.shape), starts) for along in np.eye(x.ndim)
-    ]
+    axes = np.eye(x.ndim)
+    partners = [np.where(along, here.rng.integers(x.shape, size=starts.shape), starts) for along in axes]
     return np.ravel_multi_index(tuple(np.concatenate([starts, *partners]).T), x.shape)
 
 

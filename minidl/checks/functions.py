@@ -104,12 +104,9 @@ def check_hessian(
             require_shape(to_host(device, Hp), x.shape, "the result of hessp")
         return Hp
 
-    if _required_count(hess) == 2:
-        function = _matrix_function(device, gradient, product, ("grad", "hessp"))
-    else:
-        function = _matrix_function(
-            device, gradient, partial(_mix_rows, device, hess, "Hessian"), ("grad", "hess")
-        )
+    is_product = _required_count(hess) == 2
+    times = product if is_product else partial(_mix_rows, device, hess, "Hessian")
+    function = _matrix_function(device, gradient, times, ("grad", "hessp" if is_product else "hess"))
     with reporting(_name(hess, function.names[1])) as report:
         report.skipped["grad"] = "check_gradient checks it"
         verify(report, function, {"x": to_host(device, x)}, seed, tolerance)
@@ -161,13 +158,8 @@ def check_backward(
         arrays = {x.name: x.array for x in arguments.inputs if arguments.is_array(x.value)}
         floats = {name: a.astype(float) for name, a in arrays.items() if a.dtype.kind == "f"}
         point = arguments.variables(function, function.returned_gradients(floats), report)
-        function.constants = {
-            x.name: x.array
-            for x in arguments.inputs
-            if x.name in arrays.keys() - point.keys()
-            and len(x.path) == 1
-            and (x.is_weight or x.kind in "iub")
-        }
+        fixed = [x for x in arguments.inputs if x.name in arrays.keys() - point.keys() and len(x.path) == 1]
+        function.constants = {x.name: x.array for x in fixed if x.is_weight or x.kind in "iub"}
         verify(report, function, point, seed, tolerance, dout=None if takes_dout else np.ones(()))
     return report
 

@@ -3,21 +3,23 @@
 ⟨u, Jv⟩ = ⟨Jᵀu, v⟩                     forward mode agrees with reverse mode
 row n of the per-sample gradients      is the gradient of sample n alone
 Sᵀr = ∇ℓ                               a loss's residuals give its gradient
-Hv and SᵀSv                            are the derivative of the gradient along v: see `hessians`
+Hv and SᵀSv                            are the derivative of the gradient along v
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from minidl.backends import Backend
-from minidl.checks.calls import Arrays, CheckFailure
-from minidl.checks.comparison import norm
-from minidl.checks.hessians import product_errors
+from minidl.checks.calls import Arrays, CheckFailure, Function
+from minidl.checks.comparison import entry_sizes, norm, random_like
+from minidl.checks.neighborhood import Neighborhood
 from minidl.checks.one_layer import OneLayer, join
 from minidl.checks.report import CheckReport
+from minidl.checks.slopes import EPS
+from minidl.checks.verify import Search
 from minidl.curvature.jacobian import Jacobian
 from minidl.equations.objective import Equations
 from minidl.interfaces import Array
@@ -79,11 +81,9 @@ def layer_identities(one: OneLayer, rng: np.random.Generator, tolerance: float) 
         alone = [one.backward(u[n : n + 1], (w, stage.forward(w, x[n : n + 1])[1])) for n in range(len(few))]
         rows = Jacobian(backend, blocks, len(few), w.dtype).dense()
         yield _per_sample(backend, rows, [join(backend, each, one.shapes) for each in alone])
-    if _all_have([layer], "hvp") and _all_have(nested([layer])[1:], "jvp"):
-        errors = product_errors(
-            backend, partial(one.gradients, u), partial(one.hvp, u), arrays, rng, tolerance
-        )
-        yield _second_derivative("hvp", errors, tolerance)
+    if _all_have([layer], "hvp") and _all_have(list(nested([layer]))[1:], "jvp"):
+        gradient, product = partial(one.gradients, u), partial(one.hvp, u)
+        yield _second_derivative("hvp", backend, gradient, product, arrays, rng, tolerance)
     else:
         yield Identity("hvp", None, DEFAULT)
 
@@ -115,11 +115,10 @@ def model_identities(
     def product(w: Arrays, v: Arrays) -> Arrays:
         return model.unflatten(objective.hvp(join(backend, w, model.shapes), join(backend, v, model.shapes)))
 
-    if isinstance(objective, Equations) or (
-        has_jvp and _all_have(model.layers, "hvp") and _has(objective.loss, "hvp")
-    ):
-        errors = product_errors(backend, gradient, product, model.unflatten(model.params), rng, tolerance)
-        yield _second_derivative("hvp", errors, tolerance)
+    layers_have_hvp = has_jvp and _all_have(model.layers, "hvp")
+    if isinstance(objective, Equations) or (layers_have_hvp and _has(objective.loss, "hvp")):
+        weights = model.unflatten(model.params)
+        yield _second_derivative("hvp", backend, gradient, product, weights, rng, tolerance)
     else:
         yield Identity("hvp", None, DEFAULT)
 
@@ -140,9 +139,7 @@ def loss_identities(
         return {"z": xp.einsum("nri,nrj,nj->ni", S, S, v["z"])}
 
     if _has(loss, "hvp"):
-        yield _second_derivative(
-            "hvp", product_errors(backend, gradient, hvp, {"z": z}, rng, tolerance), tolerance
-        )
+        yield _second_derivative("hvp", backend, gradient, hvp, {"z": z}, rng, tolerance)
     else:
         yield Identity("hvp", None, DEFAULT)
     for name, method in ("Sᵀr", loss.residuals), ("one-row Sᵀr", loss.one_residual):
@@ -155,8 +152,7 @@ def loss_identities(
             yield Identity("residuals", None, str(raised))
             return
         yield Identity(name, error, f"{method.__name__}: Sᵀr is not the gradient")
-    errors = product_errors(backend, gradient, gauss_newton, {"z": z}, rng, tolerance)
-    yield _second_derivative("SᵀS", errors, tolerance)
+    yield _second_derivative("SᵀS", backend, gradient, gauss_newton, {"z": z}, rng, tolerance)
 
 
 def _own_backward(one: OneLayer, arrays: Arrays, dy: Array, gradients: Arrays) -> Iterator[Identity]:
@@ -184,8 +180,39 @@ def _all_have(layers: Sequence[Layer], method: str) -> bool:
     return all(_has(layer, method) for layer in nested(layers))
 
 
-def _second_derivative(name: str, errors: dict[str, float], tolerance: float) -> Identity:
-    wrong = ", ".join(array for array, error in errors.items() if error > tolerance)
+def _second_derivative(
+    name: str,
+    backend: Backend,
+    gradient: Callable[[Arrays], Arrays],
+    product: Callable[[Arrays, Arrays], Arrays],
+    x: Arrays,
+    rng: np.random.Generator,
+    tolerance: float,
+) -> Identity:
+    """Is `product(x, u)` the Hessian times u? H is symmetric, so for random u and v
+
+        ⟨Hu, v⟩ = d/dt ⟨u, g(x + (t − 1)v)⟩   at t = 1
+
+    Each array of x gets its own t. One product then checks them all, and a failure names the array.
+    The t start from 1, not 0, so that their steps have a scale.
+    """
+    finite = {key: np.nan_to_num(backend.to_host(a), posinf=0, neginf=0) for key, a in x.items()}
+    v = {key: backend.asarray(random_like(entry_sizes(a), rng)) for key, a in finite.items()}
+
+    def forward(t: Arrays) -> tuple[Arrays, Arrays]:
+        moved = {key: x[key] + (t[key] - 1) * v[key] for key in x}
+        return gradient(moved), moved
+
+    def backward(u: Arrays, moved: Arrays) -> Arrays:
+        return {key: (Hu * v[key]).sum() for key, Hu in product(moved, u).items()}
+
+    function = Function(forward, backward, backend, ("the gradient", "the Hessian product"))
+    here = Neighborhood(function, {key: np.ones(()) for key in x}, None, rng)
+    errors = {
+        key: np.inf if found.entries("kink") else max(each.error for each in found.comparisons)
+        for key, found in Search(tolerance, EPS).off_kinks(here, list(x), []).items()
+    }
+    wrong = ", ".join(key for key, error in errors.items() if error > tolerance)
     return Identity(name, max(errors.values()), f"{name} is not the derivative of the gradient in {wrong}")
 
 

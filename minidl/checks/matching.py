@@ -74,10 +74,8 @@ def _match(inputs: list[Input], gradients: dict[Path, Any], function: str) -> di
             continue
         if all(isinstance(key, Position) for key in path):
             unnamed.append(gradient)
-        elif best := max(
-            (x for x in free if _likeness(path, x)), key=lambda x: _likeness(path, x), default=None
-        ):
-            found[best] = gradient
+        elif alike := [x for x in free if _likeness(path, x)]:
+            found[max(alike, key=lambda x: _likeness(path, x))] = gradient
         elif gradient is None:  # one None may stand for a whole container
             found |= {x: None for x in free if x.path[: len(path)] == path}
         else:

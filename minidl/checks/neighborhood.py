@@ -1,7 +1,5 @@
 """f = ⟨dout, forward(·)⟩ near one point: its claimed gradient, its slopes and its rounding noise."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -59,7 +57,7 @@ class Neighborhood:
 
         return all(each.jump for each in Differences(excess, 3 * self.noise).estimates([level_of(1e-9)]))
 
-    def off_kink(self) -> Neighborhood:
+    def off_kink(self) -> "Neighborhood":
         """The same function at a point nearby, inside the domain if such a point can be found."""
         direction, point = self.random_direction(self.point), self.point
         upwards = {name: np.abs(d) for name, d in direction.items()}
@@ -86,9 +84,8 @@ class Neighborhood:
         rise = np.abs(np.nan_to_num(rise, posinf=0, neginf=0))
         sizes = np.abs(self.out) + 1e10 * rise
         largest = sizes.max() or 1.0
-        sizes = np.where(
-            rise, np.maximum(sizes, 1e-24 * largest), largest
-        )  # not those that are only rounding
+        # An output that does not move may be nothing but rounding error, so it is not magnified.
+        sizes = np.where(rise, np.maximum(sizes, 1e-24 * largest), largest)
         return self.dout * (largest / sizes) if sizes.min() < 1e-3 * largest else None
 
     def random_direction(self, names: Iterable[str]) -> Arrays:

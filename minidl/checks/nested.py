@@ -73,9 +73,8 @@ def _children(node: Any) -> dict[Any, Any] | None:
         return dict(node)
     if isinstance(node, SEQUENCES):
         return dict(zip(getattr(node, "_fields", map(Position, range(len(node)))), node))
-    from_python = (
-        kind.__module__.split(".")[0] in sys.stdlib_module_names and "Namespace" not in kind.__name__
-    )
+    package = kind.__module__.partition(".")[0]
+    from_python = package in sys.stdlib_module_names and "Namespace" not in kind.__name__
     if from_python or isinstance(node, type | enum.Enum) or inspect.ismodule(node) or inspect.isroutine(node):
         return None
     names = [*getattr(node, "__dict__", ()), *getattr(kind, "__slots__", ())]

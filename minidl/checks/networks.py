@@ -39,11 +39,8 @@ def check_layer(
         raise TypeError(f"layer must be an instance of minidl.Layer, not {layer!r}")
     device, rng = get_backend(backend), np.random.default_rng(seed)
     is_shape = isinstance(input_shape, Sequence) and np.ndim(input_shape) == 1
-    x = (
-        random_input(layer, tuple(input_shape), rng)
-        if is_shape
-        else to_host(device, input_shape).astype(float)
-    )
+    given = random_input(layer, tuple(input_shape), rng) if is_shape else input_shape
+    x = to_host(device, given).astype(float)
     if x.ndim < 2 or x.size == 0:
         raise ValueError(f"the input must be a batch, such as (samples, features), not shape {x.shape}")
     layer.output_shape(x.shape[1:])  # built-in layers refuse here what their kernels could not take
@@ -55,9 +52,7 @@ def check_layer(
         for name, a in layer.init(rng).items()
     }
     with reporting(_title(layer)) as report:
-        first = isinstance(layer, Embedding) or (
-            bool(weights) and _has_no_input_gradient(device, layer, weights, x)
-        )
+        first = isinstance(layer, Embedding) or _has_no_input_gradient(device, layer, weights, x)
         if first:
             report.skipped["the input"] = "it has no gradient, so this can only be a model's first layer"
         one = OneLayer(device, layer, weights, x, first)
@@ -146,6 +141,8 @@ def random_input(layer: Layer, shape: Shape, rng: np.random.Generator) -> Array:
 
 
 def _has_no_input_gradient(backend: Backend, layer: Layer, weights: Arrays, x: Array) -> bool:
+    if not weights:
+        return False
     xp, w = backend.xp, {name: backend.asarray(a.copy()) for name, a in weights.items()}
     y, cache = layer.forward(xp, w, backend.asarray(x.copy()))
     with suppress(ValueError, IndexError):  # the check itself will report this

@@ -41,9 +41,8 @@ class OneLayer:
         _, kept = self.stage.hvp_setup(w, cache, dy, self.first)
         _, tangents = self.stage.hvp_forward(w, kept, v_w, v.get(self.x_name))
         Hv = xp.full_like(w, np.nan)
-        return self._named(
-            self.stage.hvp_backward(w, kept, v_w, tangents, xp.zeros_like(dy), Hv, self.first), Hv
-        )
+        Rdx = self.stage.hvp_backward(w, kept, v_w, tangents, xp.zeros_like(dy), Hv, self.first)
+        return self._named(Rdx, Hv)
 
     def _named(self, dx: Array, dw: Array) -> Arrays:
         return ({} if self.first else {self.x_name: dx}) | split(dw, self.shapes)

@@ -69,9 +69,8 @@ def _undone(g: Array) -> Iterator[tuple[str, Array]]:
         yield "reversed", g[..., ::-1]
     axes = range(g.ndim)[-2:]
     for shifts in filter(any, product((0, 1, -1, 2, -2), repeat=len(axes))):
-        padded: Array = np.pad(
-            g, [(2 * (axis in axes),) * 2 for axis in range(g.ndim)], constant_values=np.nan
-        )
+        margins = [(2, 2) if axis in axes else (0, 0) for axis in range(g.ndim)]
+        padded: Array = np.pad(g, margins, constant_values=np.nan)
         window = (slice(2 + shift, 2 + shift + g.shape[axis]) for axis, shift in zip(axes, shifts))
         where = " and ".join(f"{shift} along axis {axis}" for axis, shift in zip(axes, shifts) if shift)
         yield f"shifted by {where}", padded[(..., *window)]

@@ -116,9 +116,7 @@ class Search:
 
     def leave_flat_point(self, here: Neighborhood, findings: dict[str, Finding], notes: list[str]) -> None:
         points = here.other_points()
-        while (names := [n for n in findings if not findings[n].is_settled]) and (
-            point := next(points, None)
-        ):
+        while (names := [n for n in findings if not findings[n].is_settled]) and (point := next(points, {})):
             for name, found in self._elsewhere(here, point, here.dout, names).items():
                 if not found.is_settled:
                     continue

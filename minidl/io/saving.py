@@ -5,28 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from minidl.layers import (
-    BUILT_IN,
-    Conv2d,
-    Dense,
-    Embedding,
-    GroupNorm,
-    Layer,
-    LayerNorm,
-    Positions,
-    SelfAttention,
-)
+from minidl.layers import BUILT_IN, Conv2d, Dense, Embedding, GroupNorm, LayerNorm, Positions, SelfAttention
+from minidl.layers.base import Layer
 from minidl.layers.composite import nested
 
 UNMARKED = {"AvgPool2d", "Conv2d", "Dense", "Flatten", "MaxPool2d", "ReLU", "Rescale", "Sigmoid", "Tanh"}
 """Files of version 0.1 do not say which layers are built in. These were the built-in ones then."""
 
 
+def attributes(value: object) -> dict[str, Any]:
+    state = object.__getstate__(value)  # a dict or, for a class with __slots__, a pair of them
+    parts: Any = state if isinstance(state, tuple) else [state]
+    return {name: attribute for part in parts for name, attribute in (part or {}).items()}
+
+
 def describe_layer(layer: Layer) -> dict[str, Any]:
     """A layer is the name of its class, and its attributes. Raises ValueError if one cannot be saved."""
-    name, state = type(layer).__name__, object.__getstate__(layer)
-    parts: Any = state if isinstance(state, tuple) else [state]  # a class with __slots__ has two parts
-    settings = {k: encode(v, f"{name}.{k}") for part in parts for k, v in (part or {}).items()}
+    name = type(layer).__name__
+    settings = {key: encode(value, f"{name}.{key}") for key, value in attributes(layer).items()}
     return {"type": name, "built_in": type(layer) in BUILT_IN, "settings": settings}
 
 

@@ -1,6 +1,6 @@
 """Layers made of other layers. Their derivatives are the chain rule over their parts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -135,9 +135,9 @@ def own(prefix: str, w: Weights) -> Weights:
     return {name.removeprefix(prefix): a for name, a in w.items() if name.startswith(prefix)}
 
 
-def nested(layers: Sequence[Layer]) -> list[Layer]:
-    """These layers, and all those in their Residuals."""
-    return [
-        *layers,
-        *(inner for each in layers if isinstance(each, Residual) for inner in nested(each.layers)),
-    ]
+def nested(layers: Sequence[Layer]) -> Iterator[Layer]:
+    """These layers in order, with each Residual followed by the layers in it."""
+    for layer in layers:
+        yield layer
+        if isinstance(layer, Residual):
+            yield from nested(layer.layers)

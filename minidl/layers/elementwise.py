@@ -106,10 +106,8 @@ class Rescale(Elementwise, PiecewiseLinear):
 
     def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Array]:
         along_channels = (-1,) + (1,) * (x.ndim - 2 if self.axis == 1 else 0)
-        scale, shift, centre = (
-            xp.asarray(a, dtype="float64").reshape(along_channels)
-            for a in (self.scale, self.shift, self.centre)
-        )
+        settings = self.scale, self.shift, self.centre
+        scale, shift, centre = (xp.asarray(a, dtype="float64").reshape(along_channels) for a in settings)
         return scale * (x - centre) + shift, scale
 
 

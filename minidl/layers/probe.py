@@ -48,12 +48,9 @@ def probe(backend: Operations, layer: Layer, shape: Shape) -> Shape:
                 raise
             continue
         few, *again = (output(used, x[1:3]) for _ in range(REPEATS // len(RANGES) + 1))
-        if not all(same(few, other, 1e-9) for other in again) or not same(
-            y, output(copy.copy(layer), x), 1e-9
-        ):
-            raise ValueError(
-                "it is random (like dropout) or has a memory, but must give one output for one x"
-            )
+        is_repeatable = all(same(few, other, 1e-9) for other in again)
+        if not (is_repeatable and same(y, output(copy.copy(layer), x), 1e-9)):
+            raise ValueError("it is random (like dropout) or has a memory, but one x must give one output")
         if y.ndim < 2 or (bounds != RANGES[-1] and not same(y[1:3], few, 1e-4)):
             raise ValueError("it mixes samples (like batch norm), but must treat each on its own")
         if declared is not None and tuple(declared) != y.shape[1:]:

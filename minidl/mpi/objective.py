@@ -38,9 +38,7 @@ class SharedObjective(Objective):
         self.whole, self.comm = objective, world()
         identity = (len(objective), float(objective.model.params.sum()), float(objective.y.sum()))
         if len({repr(other) for other in self.comm.allgather(identity)}) > 1:
-            raise ValueError(
-                "the ranks differ in their data or their initial weights: give all the same seed"
-            )
+            raise ValueError("the ranks differ in their data or initial weights: give all the same seed")
         self._take(self.backend.xp.arange(len(objective)), in_order=True)
 
     def _take(self, rows: Array, in_order: bool = False) -> None:
@@ -193,9 +191,8 @@ class SharedJacobian:
     def traded(self, own: Array) -> Array:
         """(R, own samples, all columns) to (R, all samples, own columns)."""
         own = self.for_sending(own)
-        return self.joined_samples(
-            self.comm.alltoall([own[..., k] for k in partition(own.shape[2], self.comm.size)])
-        )
+        for_each_rank = [own[..., columns] for columns in partition(own.shape[2], self.comm.size)]
+        return self.joined_samples(self.comm.alltoall(for_each_rank))
 
     def gathered(self, own: Array) -> Array:
         """A vector with an entry for each row of J, from each rank's entries for its own rows."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.optim.settings import within
+from minidl.validation import within
 
 
 def adam_update(

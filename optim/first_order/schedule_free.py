@@ -17,8 +17,7 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.optim.settings import within
-from minidl.validation import require_whole
+from minidl.validation import require_whole, within
 
 
 def schedule_free_update(
@@ -50,11 +49,8 @@ class ScheduleFree(Optimizer):
         super().__init__(lr)
         require_whole(0, warmup=warmup)
         self.beta1, self.beta2 = (within("betas", beta, 0, 1) for beta in betas)
-        self.eps, self.delta, self.warmup = (
-            within("eps", eps, 0),
-            within("weight_decay", weight_decay, 0),
-            warmup,
-        )
+        self.eps, self.delta = within("eps", eps, 0), within("weight_decay", weight_decay, 0)
+        self.warmup = warmup
 
     def step(self, objective: Problem, w: Array) -> Step:
         if self.u is None:

@@ -23,7 +23,7 @@ from minidl.optim.gauss_newton.levenberg_marquardt import LevenbergMarquardt
 from minidl.optim.line_search.bfgs import BFGS
 from minidl.optim.line_search.conjugate_gradient import ConjugateGradient
 from minidl.optim.line_search.lbfgs import LBFGS
-from minidl.optim.settings import within
+from minidl.validation import within
 
 MAX_RESCALINGS = 10
 

@@ -27,8 +27,7 @@ import numpy as np
 from minidl.interfaces import Array, Curvature, Problem, Scalar
 from minidl.optim.base import LearningRate, ModelStep
 from minidl.optim.minibatch import DampingFloor, RelaxedOptimizer
-from minidl.optim.settings import choose, within
-from minidl.validation import require_whole
+from minidl.validation import choose, require_whole, within
 
 
 def paper_rule(gain: float, rejections: int) -> float:

@@ -26,8 +26,7 @@ from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate
 from minidl.optim.line_search.line import advance
 from minidl.optim.minibatch import MiniBatchOptimizer
-from minidl.optim.settings import within
-from minidl.validation import require_whole
+from minidl.validation import require_whole, within
 
 
 class StochasticLM(MiniBatchOptimizer):
@@ -54,15 +53,15 @@ class StochasticLM(MiniBatchOptimizer):
     def move(self, objective: Problem, w: Array, eta: float, mini_batch: bool) -> Step:
         backend = objective.backend
         G = objective.gauss_newton(w, one_row=True)
-        f, noise = backend.floats(G.value, G.residual_variance)
-        record = Step(f, accepted=False, valid=math.isfinite(f + noise))
-        if not record.valid or noise == 0:
+        f, variance = backend.floats(G.value, G.residual_variance)
+        record = Step(f, accepted=False, valid=math.isfinite(f + variance))
+        if not record.valid or variance == 0:
             return record
 
         w_new = np.empty_like(w)
         for rejections in range(self.max_tries):
             record.trials += 1
-            record.damping = damping = self.kappa * noise * 10**rejections
+            record.damping = damping = self.kappa * variance * 10**rejections
             p = G.solve(damping, centre=None if self.m is None else self.beta * self.m)
             backend.apply(advance, w_new, w, p, eta)
             (f_new,) = backend.floats(objective.value(w_new))

@@ -20,7 +20,7 @@ from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod, SearchStep
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
-from minidl.optim.settings import choose, within
+from minidl.validation import choose, within
 
 
 def hessian_update(B: Array, s: Array, y: Array) -> Array:
@@ -65,9 +65,7 @@ class BFGS(LineSearchMethod):
         self.first_scale = None if first_scale is None else within("first_scale", first_scale, 1e-300)
 
     def iterate(self, objective: Problem, w: Array) -> SearchStep:
-        require_memory(
-            f"{type(self).__name__}'s matrix", (w.size, w.size), w.dtype, "use LBFGS (lbfgs) instead"
-        )
+        require_memory(f"{type(self).__name__}'s matrix", (w.size,) * 2, w.dtype, "use LBFGS (lbfgs) instead")
         return super().iterate(objective, w)
 
     def direction(self, here: Point) -> Array:

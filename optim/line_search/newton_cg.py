@@ -21,8 +21,7 @@ from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
-from minidl.optim.settings import within
-from minidl.validation import require_whole
+from minidl.validation import require_whole, within
 
 FORCING = 0.1
 CG_ITERATIONS = 200

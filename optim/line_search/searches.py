@@ -120,11 +120,10 @@ class StrongWolfe:
                 if trial.slope * (alpha - low.alpha) > 0:  # the trial is past the minimum
                     high = low
                 low = trial
-            alpha = (
-                extrapolate(previous, low, phi.rounding)
-                if high is None
-                else interpolate(low, high, phi.rounding)
-            )
+            if high is None:
+                alpha = extrapolate(previous, low, phi.rounding)
+            else:
+                alpha = interpolate(low, high, phi.rounding)
             if alpha == low.alpha:
                 break
         return low.alpha

@@ -18,18 +18,9 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.optim.matrix.matrices import (
-    LARGEST_SIDE,
-    Eigenbasis,
-    eigenbasis,
-    flattened,
-    is_due,
-    matrices,
-    rotated,
-    rotated_back,
-)
-from minidl.optim.settings import within
-from minidl.validation import require_whole
+from minidl.optim.matrix.bases import LARGEST_SIDE, Eigenbasis, eigenbasis, is_due, rotated, rotated_back
+from minidl.optim.matrix.matrices import flattened, matrices
+from minidl.validation import require_whole, within
 
 DECAY = 0.8
 """The weight of the old mean, when new factors are measured."""
@@ -82,9 +73,7 @@ class KFAC(Optimizer):
         if self.diagonal is not None:
             diagonal = DECAY * self.diagonal + (1 - DECAY) * diagonal
             for name, pair in factors.items():
-                factors[name] = [
-                    DECAY * old + (1 - DECAY) * new for old, new in zip(self.factors[name], pair)
-                ]
+                factors[name] = [DECAY * F + (1 - DECAY) * new for F, new in zip(self.factors[name], pair)]
         self.factors, self.diagonal = factors, diagonal
         self.bases = {
             name: [eigenbasis(objective.backend, F) for F in pair] for name, pair in factors.items()

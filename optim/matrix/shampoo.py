@@ -19,18 +19,9 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.optim.matrix.matrices import (
-    Eigenbasis,
-    averaged_square,
-    eigenbasis,
-    flattened,
-    is_due,
-    matrices,
-    rotated,
-    rotated_back,
-)
-from minidl.optim.settings import within
-from minidl.validation import require_whole
+from minidl.optim.matrix.bases import Eigenbasis, averaged_square, eigenbasis, is_due, rotated, rotated_back
+from minidl.optim.matrix.matrices import flattened, matrices
+from minidl.validation import require_whole, within
 
 
 class Shampoo(Optimizer):
@@ -66,9 +57,8 @@ class Shampoo(Optimizer):
             }
 
         M = matrices(objective, self.m)
-        w -= alpha * flattened(
-            objective, {name: self.preconditioned(objective, name, M[name], G[name]) for name in G}, w
-        )
+        updates = {name: self.preconditioned(objective, name, M[name], G[name]) for name in G}
+        w -= alpha * flattened(objective, updates, w)
         return Step(f, alpha)
 
     def preconditioned(self, objective: Problem, name: str, M: Array, G: Array) -> Array:

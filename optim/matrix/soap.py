@@ -14,7 +14,7 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem
 from minidl.optim.base import LearningRate
-from minidl.optim.matrix.matrices import rotated, rotated_back
+from minidl.optim.matrix.bases import rotated, rotated_back
 from minidl.optim.matrix.shampoo import Shampoo
 
 

@@ -14,13 +14,12 @@ from minidl.layers import Dense, Layer, ReLU, Rescale, Sigmoid, SiLU, Tanh
 from minidl.model import Sequential
 from minidl.objective import Objective
 from minidl.optim import LevenbergMarquardt, StochasticLM
-from minidl.optim.settings import choose, within
 from minidl.status import History
 from minidl.tasks.data.units import Units
 from minidl.tasks.estimators.evidence import BayesianLM
 from minidl.tasks.estimators.weights import WeightedMSE, distinct_rows, independent_samples
 from minidl.training import descend
-from minidl.validation import require_whole
+from minidl.validation import choose, require_whole, within
 
 ACTIVATIONS = {"silu": SiLU, "tanh": Tanh, "logistic": Sigmoid, "relu": ReLU}
 FLOATS = ["float64", "float32"]  # float32 is kept, so that `Units` knows how its values were rounded

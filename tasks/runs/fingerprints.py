@@ -17,6 +17,7 @@ import numpy as np
 
 from minidl import Sequential
 from minidl.backends import Backend
+from minidl.io.saving import attributes
 from minidl.tasks.runs.results import Settings
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, range, slice)
@@ -38,7 +39,7 @@ def of_files(plan: Iterable[Settings]) -> dict[str, str]:
 def of_settings(owner: str, value: object) -> dict[str, str]:
     """An entry for the object's class and one for each attribute, so that a change can be named."""
     entries = {f"the class of {owner}": f"{type(value).__name__} {checksum(type(value))}"}
-    for name, attribute in _attributes(value).items():
+    for name, attribute in attributes(value).items():
         entries[f"{name} of {owner}"] = (
             str(attribute) if isinstance(attribute, _PLAIN) else checksum(attribute)
         )
@@ -105,13 +106,7 @@ def _parts(value: Any) -> Iterable[Any]:
             return value.co_code, value.co_consts, value.co_names
     if hasattr(value, "__wrapped__"):  # a compiled or cached function
         return [value.__wrapped__]
-    return type(value), getattr(value, "__name__", None), _attributes(value)
-
-
-def _attributes(value: object) -> dict[str, Any]:
-    state = object.__getstate__(value)  # a dict, or for a class with slots a pair of them
-    parts = state if isinstance(state, tuple) else (state,)
-    return {name: attribute for part in parts for name, attribute in (part or {}).items()}
+    return type(value), getattr(value, "__name__", None), attributes(value)
 
 
 def _outside_values(function: FunctionType) -> dict[str, Any]:

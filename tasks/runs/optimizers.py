@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from minidl.interfaces import Stepper
 from minidl.optim import Optimizer, registry
-from minidl.optim.settings import choose
 from minidl.tasks.runs import plugins, search_spaces
+from minidl.validation import choose
 
 Factory: TypeAlias = Callable[..., Any]
 

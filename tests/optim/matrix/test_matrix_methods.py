@@ -4,7 +4,7 @@ import pytest
 import minidl as dl
 from minidl import optim
 from minidl.optim.functions.problems import Function, Residuals
-from minidl.optim.matrix import matrices
+from minidl.optim.matrix import bases, matrices
 from minidl.optim.matrix.muon import orthogonalized
 
 rng = np.random.default_rng(0)
@@ -84,7 +84,7 @@ def test_soap_is_adam_in_the_singular_vectors_of_the_gradients():
 
 
 def test_a_side_that_is_too_long_is_scaled_by_its_diagonal(monkeypatch):
-    monkeypatch.setattr(matrices, "LARGEST_SIDE", 2)
+    monkeypatch.setattr(bases, "LARGEST_SIDE", 2)
     expected = (G1**2).sum(axis=1)[:, None] ** -0.25 * G1 * (G1**2).sum(axis=0) ** -0.25
     np.testing.assert_allclose(next(moves(optim.Shampoo(1, (0.5, 0), eps=0), G1)), expected / 2)
 
