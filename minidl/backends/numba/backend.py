@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backends.numba import blas, losses, matrices, program, recycling, updates
+from minidl.backends.numba import blas, cholesky, losses, matrices, program, recycling, updates
 from minidl.backends.numba.compiler import CLOCK
 from minidl.backends.numba.fused import FusedStage
 from minidl.backends.numba.layers.base import has_twin
@@ -58,6 +58,7 @@ class NumbaBackend(Backend):
             matrices.matmul,
             matrices.outer_rows,
             losses.program,
+            cholesky.factor,
         ):
             plans.cache_clear()
         recycling.release()
@@ -118,5 +119,10 @@ class NumbaBackend(Backend):
     def cholesky(self, a: Array) -> Callable[[Array], Array] | None:
         if a.size < SMALL:
             return super().cholesky(a)
+        if suits_kernels(a) and a.dtype == np.float64 and len(a) in cholesky.SIZES:
+            from scipy.linalg.lapack import dpotrs
+
+            cholesky.factor(len(a), a.itemsize)(a)
+            return (lambda b: dpotrs(a.T, b)[0]) if np.isfinite(a.trace()) else None
         with self.training():
             return super().cholesky(a)

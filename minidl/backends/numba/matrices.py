@@ -28,15 +28,21 @@ def matmul(M: int, K: int, N: int, a_strides: Shape, b_strides: Shape | None, it
     lower, b_strides = L if b_strides is None else 0, b_strides or a_strides[::-1]
     transposed = b_strides[1] != 1
     depth = min(K, 16 * M if M < 4 and not transposed else max(256, PANEL // (N * itemsize)))
-    panel = p.shared(p.tiles * (depth + 1) * L * transposed)
+    # A Gram matrix reads each entry many times, so it pays to copy rows that lie far apart.
+    packed = transposed or bool(lower and N * itemsize > 4096)
+    panel = p.shared(p.tiles * (depth + 1) * L * packed)
     columns, sequence = offsets((p.tiles, L)), []
     for start in range(0, K, depth):
         k = np.arange(min(depth, K - start))
         source, b_j, b_k = b, columns, (start + k) * b_strides[0]
         left, a_i, a_k = a, offsets((M, a_strides[0])), (start + k) * a_strides[1]
-        if transposed:
+        if packed:
             panel.area.tile_stride = (depth + 1) * L
-            p.each_tile(moves.move_rows(moves.pack, panel, 3, len(k), N, L, b_strides[1], start))
+            if transposed:
+                p.each_tile(moves.move_rows(moves.pack, panel, 3, len(k), N, L, b_strides[1], start))
+            else:
+                rows = k, panel, b + start * b_strides[0], np.array([[0, N]]), b_strides[0], depth + 1
+                p.once(Call(moves.cut_into_tiles, rows, {}, len(k) * N))
             source, b_j, b_k = panel, offsets((p.tiles, panel.stride)), k * L
             if lower:  # a is in the panel too
                 left, a_i, a_k = panel, offsets((p.tiles, panel.stride), (L, 1))[:M], b_k
@@ -54,7 +60,7 @@ def matmul(M: int, K: int, N: int, a_strides: Shape, b_strides: Shape | None, it
             by_rows=N * len(k) * itemsize <= PANEL and not lower,
             lower=lower,
         )
-        if transposed:
+        if packed:
             p.once(call)
         else:
             sequence.append(call)

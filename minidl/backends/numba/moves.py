@@ -56,6 +56,15 @@ def unpack(code: Code, columns: IntTable, tile: Memory, rows: Memory, row_stride
                 (rows + row_stride * lane + column).store(vector, count)
 
 
+def cut_into_tiles(
+    code: Code, rows: IntTable, panel: Memory, source: Memory, columns: IntTable, stride: Int, depth: Int
+) -> None:
+    """panel[tile][row][lane] = source[row][tile·L + lane], where a tile has room for `depth` rows."""
+    for (row,) in rows:
+        for column, count in columns.vectors():
+            panel[column * depth + row * code.lanes] = (source + row * stride + column).load(count)
+
+
 def move_rows(
     kernel: Any, tile: Buffer, slot: int, columns: int, N: int, L: int, stride: int = 0, start: int = 0
 ) -> Call:
