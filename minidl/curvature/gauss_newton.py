@@ -63,16 +63,20 @@ class GaussNewtonMatrix:
         w = objective.model.vector(w, "w").copy()
         self.objective, self.w, self.memory, self.cg_iterations = objective, w, memory, cg_iterations
         self.backend, self.xp, self.model = objective.backend, objective.backend.xp, objective.model
-        self.N, self.l2, self.one_row = len(objective), objective.l2, one_row
+        self.one_row, self.budget = one_row, self.measure(one_row, int(memory) // w.itemsize)
+        self.solver = self.budget.solver(cg_iterations) if solver == "auto" else solver
+        self.last: System | None = None
 
+    def measure(self, one_row: bool, numbers: int) -> Budget:
+        """Find the sizes of the problem, and plan the use of memory for so many numbers."""
+        objective, w = self.objective, self.w
+        self.N, self.l2 = len(objective), objective.l2
         layout = self.model.layout(objective.x)
         z = self.xp.zeros((1, *layout.output_shape), w.dtype)
         S, r = objective.criterion.residuals(z, objective.y[:1], one_row)
         self.R, self.rows = r.size, self.N * r.size
         pass_size = layout.activations + S.size + 3 * z.size
-        self.budget = Budget(int(memory) // w.itemsize, self.N, self.R, w.size, pass_size, layout.row_size)
-        self.solver = self.budget.solver(cg_iterations) if solver == "auto" else solver
-        self.last: System | None = None
+        return Budget(numbers, self.N, self.R, w.size, pass_size, layout.row_size)
 
     @cached_property
     def linear(self) -> Linearization:

@@ -85,10 +85,11 @@ class Carrier:
 
         def backward(dy: Array) -> tuple[Array, list[OuterSum]]:
             da = s1 * dy
-            da[0] += s2 * (dy[1:] * a[1:]).sum(axis=0)
+            da[0] += s2 * self.xp.einsum("c...,c...->...", dy[1:], a[1:])
             for ij, i, j in self.second:
-                da[i] += s2 * dy[ij] * a[j]
-                da[j] += s2 * dy[ij] * a[i]
+                s2_dy = s2 * dy[ij]
+                da[i] += s2_dy * a[j]
+                da[j] += s2_dy * a[i]
                 da[0] += s3 * dy[ij] * a[i] * a[j]
             return da, []
 

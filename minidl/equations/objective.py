@@ -15,7 +15,7 @@ import numpy as np
 
 from minidl.equations.curvature import EquationsHessian, EquationsMatrix
 from minidl.equations.derivatives import Carrier
-from minidl.equations.parts import Part, value_and_grad
+from minidl.equations.parts import Part, keep_freed_memory, value_and_grad
 from minidl.equations.recording import Recording, ResidualFunction
 from minidl.interfaces import Array, Scalar
 from minidl.memory import require_memory
@@ -56,6 +56,7 @@ class Equations(Trainable):
                 self.parts.append(Part(model, formula, carrier, x, constants, scale))
             start += len(recording.x)
         self.chunks = [chunk for part in self.parts for chunk in part.chunks()]
+        keep_freed_memory()
 
     def _read(self, i: int, part: Any) -> Recording:
         if not (isinstance(part, tuple | list) and len(part) == 2 and callable(part[1])):

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from minidl.curvature.jacobian import Jacobian
 from minidl.equations.derivatives import Carrier, Result
 from minidl.equations.formula import Formula
@@ -18,7 +20,7 @@ from minidl.interfaces import Array, Scalar
 from minidl.layers.base import with_weights
 from minidl.model import Sequential
 
-CHUNK = 2**16
+CHUNK = 2**17
 """The most numbers in one layer's stack on a CPU. Larger stacks would fall out of the cache."""
 
 
@@ -85,6 +87,14 @@ def value_and_grad(parts: Iterable[Part], w: Array) -> tuple[Scalar, Array]:
         f = f + (rho * rho).sum() / 2
         g = g + jacobian(rho).transpose_times(part.model.backend.xp.ones(len(part.x)))
     return f, g
+
+
+def keep_freed_memory() -> None:
+    """Each pass frees a few megabytes, and fetching them from the system again would double its time.
+
+    Once glibc has seen a large block freed, it keeps twice that much. The block is never touched.
+    """
+    np.empty(2**24, np.uint8)
 
 
 def chunks(model: Sequential, x: Array, derivatives: int) -> list[slice]:

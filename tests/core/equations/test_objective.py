@@ -5,7 +5,7 @@ import pytest
 
 import minidl as dl
 from minidl import optim
-from minidl.equations import curvature
+from minidl.equations import jacobian as jacobian_module
 from minidl.equations import parts as parts_module
 from tests.core.equations.systems import (
     INSIDE,
@@ -33,7 +33,7 @@ def jacobian():
 
 def rows_of(problem):
     G = problem.gauss_newton(problem.model.params)
-    return problem.backend.xp.concatenate([rows.J.dense() for rows in G.J])
+    return problem.backend.xp.concatenate(list(G.J.rows()))
 
 
 def test_the_value_is_the_sum_of_the_mean_squares(backend):
@@ -75,7 +75,7 @@ def test_the_jacobian_and_the_hessian_match_pytorch(torch):
 @pytest.mark.parametrize("solver", ["sample", "parameter", "cg"])
 def test_every_solver_gives_the_step_and_its_acceleration(solver, memory, backend, monkeypatch):
     monkeypatch.setattr(parts_module, "chunks", lambda _, x, __: [slice(0, 1), slice(1, None)])
-    monkeypatch.setattr(curvature, "DENSE_PIECE", 300)
+    monkeypatch.setattr(jacobian_module, "DENSE_PIECE", 300)
     J, G = jacobian(), system(backend).gauss_newton(W, solver=solver, memory=memory)
     A = J.T @ J + 30 * np.eye(W.size)
     p = np.linalg.solve(A, -J.T @ rho(W))
