@@ -43,6 +43,7 @@ SUITES = {
     "curves": ("curves.suite", "everyday curve fits, against SciPy's trf and lm"),
     "plain-lbfgs": ("plain_lbfgs.suite", "L-BFGS on a plain function, against L-BFGS-B"),
     "tables": ("tables.suite", "MLPRegressor against scikit-learn's, on noisy and clean tables"),
+    "equations": ("equations.suite", "LM on differential equations, against PyTorch and JAX"),
     "games": ("games.suite", "DQN against Stable-Baselines3, and Flappy Bird's speed"),
     "mpi": ("mpi.suite", "two ranks against one"),
     "race": ("races.race", "time to a test accuracy: StochasticLM against tuned Adam"),

@@ -20,7 +20,7 @@ class Problem:
     widths: tuple[int, ...]
     parts: list[tuple[Array, ResidualFunction]]
     exact: Callable[[Array], Array]
-    seconds: float
+    seconds: float = 3.0
     """The default budget."""
 
     def layers(self) -> list[Layer]:
@@ -41,7 +41,8 @@ class Problem:
     def error(self, model: Sequential, validation: bool = False) -> float:
         """The relative L2 error ‖u − exact‖ / ‖exact‖."""
         x, exact = self.scored[validation]
-        return float(np.linalg.norm(model.backend.to_host(model(x))[:, 0] - exact) / np.linalg.norm(exact))
+        u = model.backend.to_host(model(x)).reshape(exact.shape)
+        return float(np.linalg.norm(u - exact) / np.linalg.norm(exact))
 
 
 @cache
@@ -64,7 +65,6 @@ def poisson() -> Problem:
         (2, 20, 20, 1),
         [(inside, pde), (edge.reshape(-1, 2), boundary)],
         exact,
-        seconds=3.0,
     )
 
 

@@ -33,7 +33,10 @@ def defaults(problem: Problem, name: str, factory: optimizers.Factory, race: boo
 def objective(problem: Problem, settings: Settings, model: Sequential) -> Equations:
     if settings.loss or settings.agent:
         raise ValueError(f"{settings.task} is an equation, so it takes neither a loss nor agent settings")
-    return Equations(model, problem.parts)
+    equations, shape = Equations(model, problem.parts), model(problem.parts[0][0][:1]).shape
+    if shape[1] != problem.widths[-1]:
+        raise ValueError(f"{settings.task} needs a model with {problem.widths[-1]} output, not {shape[1]}")
+    return equations
 
 
 def run(
