@@ -116,6 +116,6 @@ def suite(options: Options) -> Table:
     note = (
         "Test RMSE and the time of one fit; small tables show means over 2 to 8 splits. The peer has its "
         "default network, and gets standardized inputs and targets. Its Adam runs until 30 epochs bring no "
-        "gain. Its L-BFGS gets 3,000 iterations on clean tables, and elsewhere the best of 50, 200 and 1,000."
+        "gain. Its L-BFGS gets up to 3,000 iterations on clean tables; elsewhere, the best of 50, 200, 1,000."
     )
     return Table("Regression on tables", rows, note)

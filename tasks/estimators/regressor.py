@@ -19,7 +19,7 @@ from minidl.tasks.data.units import Units
 from minidl.tasks.estimators.evidence import BayesianLM
 from minidl.tasks.estimators.weights import WeightedMSE, distinct_rows, independent_samples
 from minidl.training import descend
-from minidl.validation import choose, require_whole, within
+from minidl.validation import as_array, choose, require_whole, within
 
 ACTIVATIONS = {"silu": SiLU, "tanh": Tanh, "logistic": Sigmoid, "relu": ReLU}
 FLOATS = ["float64", "float32"]  # float32 is kept, so that `Units` knows how its values were rounded
@@ -78,6 +78,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         require_whole(1, max_iter=self.max_iter, n_iter_no_change=self.n_iter_no_change)
         within("tol", self.tol, 0)
         within("validation_fraction", self.validation_fraction, 0, 1)
+        refuse_masked(X=X, y=y, sample_weight=sample_weight)
         x, y = validate_data(self, X, y, dtype=FLOATS, multi_output=True)
         y = check_array(y, dtype=FLOATS, ensure_2d=False, input_name="y").reshape(len(x), -1)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
@@ -88,6 +89,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
     def predict(self, X: Any) -> Array:
         """(samples,) if there is one output, and otherwise (samples, outputs)."""
         check_is_fitted(self, "models_")
+        refuse_masked(X=X)
         x = validate_data(self, X, dtype=FLOATS, reset=False)
         z = np.hstack([model(x) for model in self.models_])
         return z[:, 0] if len(self.models_) == 1 else z
@@ -151,3 +153,10 @@ def held_out(objective: Objective, fraction: float, seed: int) -> tuple[Objectiv
     """A random split into training and validation samples. A tiny table has none to spare."""
     order, count = np.random.default_rng(seed).permutation(len(objective)), int(fraction * len(objective))
     return objective.batch(order[count:]), objective.batch(order[:count]) if count else None
+
+
+def refuse_masked(**arrays: Any) -> None:
+    """scikit-learn would drop a mask, and use the values under it. `as_array` refuses them."""
+    for name, array in arrays.items():
+        if np.ma.isMaskedArray(array):
+            as_array(array, name)

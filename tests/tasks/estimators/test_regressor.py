@@ -130,3 +130,9 @@ def test_grid_search_over_a_pipeline_on_a_data_frame():
 def test_a_bad_setting_is_refused_by_name(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         fitted(*table(10, 0), **settings)
+
+
+def test_masked_entries_are_refused():
+    x, y = table(10, 0)
+    with pytest.raises(ValueError, match="y has masked entries"):
+        fitted(x, np.ma.masked_greater(y, 0))
