@@ -1,10 +1,9 @@
 """A case: one piece of work, described so that minidl and each peer do exactly the same."""
 
-import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -28,14 +27,6 @@ RULES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 LM_DAMPING = 0.01
 LBFGS_ITERATIONS = 10
-
-Choices: TypeAlias = list[list[dict[str, Any]]]
-"""A peer's settings to try, as groups of alternatives. The first of each is our guess at the fastest."""
-
-
-def alternatives(**values: Iterable[Any]) -> list[dict[str, Any]]:
-    """Every combination of the values of these settings."""
-    return [dict(zip(values, combination)) for combination in itertools.product(*values.values())]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """The networks that get timed: the tasks' own, other shapes, random ones, and the user's."""
 
 import math
-from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
 
 import minidl as dl
 from minidl.interfaces import Shape
+from minidl.layers.composite import nested
 from minidl.tasks import networks
 from minidl.tasks.runs import plugins
 
@@ -24,10 +24,7 @@ def output_shape(layers: list[dl.Layer], input_shape: Shape) -> Shape:
 
 
 def dense(*widths: int) -> Network:
-    layers: list[dl.Layer] = []
-    for fan_in, fan_out in pairwise(widths):
-        layers += [dl.Dense(fan_in, fan_out), dl.ReLU()]
-    return layers[:-1], widths[:1]
+    return networks.perceptron(widths, dl.ReLU()), widths[:1]
 
 
 def classifier(features: list[dl.Layer], input_shape: Shape, *hidden: int) -> Network:
@@ -138,19 +135,13 @@ def _smallest_input(layers: list[dl.Layer]) -> Shape:
     raise ValueError("cannot tell the shape of this model's input: give --input-shape")
 
 
-def unnested(layers: Iterable[dl.Layer]) -> Iterator[dl.Layer]:
-    """The layers in order, with each `Residual` replaced by its own."""
-    for layer in layers:
-        yield from unnested(layer.layers) if isinstance(layer, dl.Residual) else [layer]
-
-
 def gradient_flops(layers: list[dl.Layer], input_shape: Shape) -> int:
     """The multiplications and additions in the matrix products of one sample's forward and backward pass.
 
     Each forward product has two backward ones of its size, but nothing needs the gradient of the data.
     """
     products, shape = [], input_shape
-    for layer in unnested(layers):
+    for layer in nested(layers):
         shape = output_shape([layer], shape)
         match layer:
             case dl.Dense(in_features):

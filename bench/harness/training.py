@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from minidl import optim
 from minidl.bench.harness.suite import Options, dataset
+from minidl.optim.base import SearchSpace
 from minidl.tasks.experiments import tuning
 from minidl.tasks.experiments.runner import Runner
 from minidl.tasks.runs.results import RunResult, Settings
@@ -37,7 +38,7 @@ def train(runner: Runner, settings: Settings) -> RunResult:
     return runner.run_all({"run": settings}, out=None)[0]
 
 
-def tune(runner: Runner, start: Settings, space: tuning.Space, trials: int) -> RunResult:
+def tune(runner: Runner, start: Settings, space: SearchSpace, trials: int) -> RunResult:
     """The best of the trials, judged on a validation split."""
     start = replace(start, seed=TUNING_SEED, holdout=VALIDATION_FRACTION)
     found = tuning.search(runner, [start], trials, spaces={start.optimizer: space})

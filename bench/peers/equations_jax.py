@@ -13,10 +13,10 @@ import minidl as dl
 from minidl.bench.harness.case import Workload
 from minidl.equations.curvature import DIFFERENCE
 from minidl.stages import split
-from minidl.tasks.equations.problems import Problem
+from minidl.tasks.equations.problems import BuiltInEquation
 
 
-def prepare(name: str, problem: Problem, model: dl.Sequential, damping: float) -> Workload:
+def prepare(name: str, problem: BuiltInEquation, model: dl.Sequential, damping: float) -> Workload:
     jax.config.update("jax_enable_x64", True)
     points = [jnp.asarray(x) for x, _ in problem.parts]
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 import minidl as dl
-from minidl.tasks.equations.problems import Problem
+from minidl.tasks.equations.problems import BuiltInEquation
 
 ADAM_STEPS, ADAM_LR = 1000, 1e-2
 MEMORY, ITERATIONS = 100, 50
@@ -20,7 +20,7 @@ LOSS_FACTOR = 1e8
 """PyTorch's L-BFGS drops each pair with sᵀy < 1e-10, which would stop it early on a small loss."""
 
 
-def objective(name: str, problem: Problem, model: dl.Sequential) -> tuple[Any, Callable[[], Any]]:
+def objective(name: str, problem: BuiltInEquation, model: dl.Sequential) -> tuple[Any, Callable[[], Any]]:
     """A copy of the model, and its loss. Terms without u are computed once, as in minidl."""
     net = torch.nn.Sequential(
         *(
@@ -53,7 +53,7 @@ def objective(name: str, problem: Problem, model: dl.Sequential) -> tuple[Any, C
     return net, loss
 
 
-def train(name: str, problem: Problem, model: dl.Sequential) -> Iterator[float]:
+def train(name: str, problem: BuiltInEquation, model: dl.Sequential) -> Iterator[float]:
     """Every few iterations, put the weights into `model` and yield the seconds of training so far."""
     net, loss = objective(name, problem, model)
     weights = list(net.parameters())

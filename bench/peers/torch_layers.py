@@ -14,17 +14,17 @@ ATTENTIONS = ("matmul", "sdpa", "MultiheadAttention")
 """Three ways to compute attention in PyTorch. Which is fastest depends on the sizes."""
 
 
-class Residual(nn.Sequential):  # type: ignore[misc]
+class TorchResidual(nn.Sequential):  # type: ignore[misc]
     def forward(self, x: Any) -> Any:
         return x + super().forward(x)
 
 
-class Positions(nn.Embedding):  # type: ignore[misc]
+class TorchPositions(nn.Embedding):  # type: ignore[misc]
     def forward(self, x: Any) -> Any:
         return x + self.weight[: x.shape[1]]
 
 
-class SelfAttention(nn.MultiheadAttention):  # type: ignore[misc]
+class TorchSelfAttention(nn.MultiheadAttention):  # type: ignore[misc]
     def __init__(self, layer: dl.SelfAttention, way: str) -> None:
         super().__init__(layer.features, layer.heads, batch_first=True)
         self.causal, self.way = layer.causal, way
@@ -63,9 +63,8 @@ def _modules(layers: Iterable[dl.Layer], attention: str) -> list[Any]:
             case dl.MaxPool2d(kernel_size, stride) | dl.AvgPool2d(kernel_size, stride):
                 module = getattr(nn, type(layer).__name__)(kernel_size, stride)
             case dl.ReLU():  # in place, unless that would overwrite the input or what a backward pass needs
-                module = nn.ReLU(
-                    bool(modules) and isinstance(modules[-1], nn.Conv2d | nn.Linear | nn.GroupNorm)
-                )
+                previous = modules[-1] if modules else None
+                module = nn.ReLU(inplace=isinstance(previous, nn.Conv2d | nn.Linear | nn.GroupNorm))
             case dl.Flatten() | dl.Tanh() | dl.Sigmoid() | dl.SiLU():
                 module = getattr(nn, type(layer).__name__)()
             case dl.GroupNorm(groups=groups, channels=channels):
@@ -75,11 +74,11 @@ def _modules(layers: Iterable[dl.Layer], attention: str) -> list[Any]:
             case dl.Embedding(count, features):
                 module = nn.Embedding(count, features)
             case dl.Positions(length, features):
-                module = Positions(length, features)
+                module = TorchPositions(length, features)
             case dl.SelfAttention():
-                module = SelfAttention(layer, attention)
+                module = TorchSelfAttention(layer, attention)
             case dl.Residual(inner):
-                module = Residual(*_modules(inner, attention))
+                module = TorchResidual(*_modules(inner, attention))
             case _:
                 raise Skipped(f"no PyTorch translation of {type(layer).__name__}")
         modules.append(module)

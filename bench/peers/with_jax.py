@@ -9,9 +9,10 @@ from jax import lax
 from jax import numpy as jnp
 
 import minidl as dl
-from minidl.bench.harness.case import RULES, Case, Choices, Workload, alternatives
+from minidl.bench.harness.case import RULES, Case, Workload
 from minidl.bench.harness.networks import network
 from minidl.bench.harness.suite import Options, Skipped
+from minidl.bench.harness.timing import Choices, alternatives
 from minidl.interfaces import Array
 
 
@@ -31,13 +32,8 @@ def forward(layers: Any, weights: dict[str, Any], x: Any, layout: str) -> Any:
         w = {name.split(".", 1)[1]: a for name, a in weights.items() if name.startswith(f"{i}.")}
         match layer:
             case dl.Conv2d(stride=stride, padding=padding):
-                x = lax.conv_general_dilated(
-                    x,
-                    w["weight"],
-                    window_strides=(stride, stride),
-                    padding=[(padding, padding)] * 2,
-                    dimension_numbers=(layout, "OIHW", layout),
-                )
+                strides, margins, axes = (stride, stride), [(padding, padding)] * 2, (layout, "OIHW", layout)
+                x = lax.conv_general_dilated(x, w["weight"], strides, margins, dimension_numbers=axes)
                 x += per_channel(w["bias"])
             case dl.Dense():
                 x = x @ w["weight"].T + w["bias"]
@@ -63,12 +59,9 @@ def forward(layers: Any, weights: dict[str, Any], x: Any, layout: str) -> Any:
             case dl.Positions():
                 x += w["weight"][: x.shape[1]]
             case dl.SelfAttention(_, heads, causal):
-                projected = (x @ w["in_proj_weight"].T + w["in_proj_bias"]).reshape(
-                    *x.shape[:2], 3, heads, -1
-                )
-                x = jax.nn.dot_product_attention(*jnp.unstack(projected, axis=2), is_causal=causal).reshape(
-                    x.shape
-                )
+                projected = x @ w["in_proj_weight"].T + w["in_proj_bias"]
+                Q, K, V = jnp.unstack(projected.reshape(*x.shape[:2], 3, heads, -1), axis=2)
+                x = jax.nn.dot_product_attention(Q, K, V, is_causal=causal).reshape(x.shape)
                 x = x @ w["out_proj.weight"].T + w["out_proj.bias"]
             case _:
                 raise Skipped(f"no JAX translation of {type(layer).__name__}")

@@ -7,20 +7,13 @@ import torch
 from torch.nn import functional
 
 import minidl as dl
-from minidl.bench.harness.case import (
-    LBFGS_ITERATIONS,
-    LM_DAMPING,
-    RULES,
-    Case,
-    Choices,
-    Workload,
-    alternatives,
-    direction,
-)
-from minidl.bench.harness.networks import network, unnested
+from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Workload, direction
+from minidl.bench.harness.networks import network
 from minidl.bench.harness.suite import Options, Skipped, require
+from minidl.bench.harness.timing import Choices, alternatives
 from minidl.bench.peers.torch_layers import ATTENTIONS, translate
 from minidl.interfaces import Array
+from minidl.layers.composite import nested
 
 THREADS = torch.get_num_threads()
 LAYOUTS = {"channels-last": torch.channels_last, "channels-first": torch.contiguous_format}
@@ -32,16 +25,15 @@ def choices(case: Case, options: Options) -> Choices:
     layers, input_shape = network(case.network, case.input_shape)
     if len(input_shape) == 3:
         passes["layout"] = LAYOUTS
-    if any(isinstance(layer, dl.SelfAttention) for layer in unnested(layers)):
+    if any(isinstance(layer, dl.SelfAttention) for layer in nested(layers)):
         passes["attention"] = ATTENTIONS
     if case.job in ("hvp", "further hvp"):
         passes["hvp"] = HVP_METHODS
     groups = [alternatives(**passes)]
     if case.job in ("step", "update") and case.optimizer in RULES:
         accepted = inspect.signature(getattr(torch.optim, RULES[case.optimizer][0])).parameters
-        groups.append(
-            alternatives(update=[*(kind for kind in ("fused", "foreach") if kind in accepted), "loop"])
-        )
+        kinds = [kind for kind in ("fused", "foreach") if kind in accepted]
+        groups.append(alternatives(update=[*kinds, "loop"]))
     if options.compile and case.job in ("step", "inference") and case.optimizer in RULES:
         groups.append(alternatives(compiled=[False, True]))
     if options.backends[0] == "cupy":
@@ -56,11 +48,9 @@ def make_optimizer(name: str, settings: dict[str, Any], net: Any, update: str) -
 
 def cross_entropy(z: Any, y: Any) -> Any:
     """The mean over samples, or over all their tokens."""
-    return (
-        functional.cross_entropy(z, y)
-        if y.ndim == 1
-        else functional.cross_entropy(z.flatten(0, 1), y.flatten())
-    )
+    if y.ndim > 1:
+        z, y = z.flatten(0, 1), y.flatten()
+    return functional.cross_entropy(z, y)
 
 
 def flat(tensors: Any) -> Array:
@@ -84,9 +74,8 @@ def prepare(
     model, x, y = case.build()
     # L-BFGS, the LM package and vmap view weights as flat vectors, so there only the inputs change layout.
     flat_weights = case.optimizer in ("lm", "lbfgs") or case.job == "per-sample"
-    net = translate(model, attention).to(
-        device, memory_format=LAYOUTS["channels-first" if flat_weights else layout]
-    )
+    weight_layout = LAYOUTS["channels-first" if flat_weights else layout]
+    net = translate(model, attention).to(device, memory_format=weight_layout)
     forward = torch.compile(net) if compiled else net
     loss = functional.mse_loss if y.dtype.kind == "f" else cross_entropy
     synchronize = torch.cuda.synchronize if device == "cuda" else lambda: None

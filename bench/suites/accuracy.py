@@ -6,7 +6,7 @@ from dataclasses import replace
 from minidl.bench.harness.process import isolated
 from minidl.bench.harness.suite import Options
 from minidl.bench.harness.training import SEEDS, runner_for, train, tune
-from minidl.tasks.experiments.tuning import Space
+from minidl.optim.base import SearchSpace
 from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs.metrics import ACCURACY, TEST_LOSS
 from minidl.tasks.runs.results import Settings
@@ -20,7 +20,7 @@ UNTUNED = [
 
 SINC_TRIALS = 16
 # The first trial, and the space to search. The data have no noise, so LM runs in its textbook form.
-SINC: list[tuple[Settings, Space]] = [
+SINC: list[tuple[Settings, SearchSpace]] = [
     (
         Settings("sinc", "lm", {"lr": 1.0, "floor": 0.0}, "constant", batch_size=1024, seconds=1.0),
         {"batch_size": (256, 16384), "rule": ["paper", "gain-ratio"], "scaling": ["identity", "diagonal"]},
@@ -53,7 +53,7 @@ def sinc(options: Options) -> Table:
     return Table("Equal time on sinc", {"sinc: lm": lm, "sinc: adam": adam}, plot="median test loss")
 
 
-def _tuned_runs(start: Settings, space: Space, options: Options) -> Row:
+def _tuned_runs(start: Settings, space: SearchSpace, options: Options) -> Row:
     runner = runner_for("sinc", options)
     best = tune(runner, start, space, SINC_TRIALS).settings
     runs = [train(runner, replace(best, seed=seed, holdout=None)) for seed in SEEDS]

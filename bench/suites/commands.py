@@ -61,12 +61,9 @@ def _train(task: str, epochs: int, options: Options) -> Row:
     if not (step := measure("PyTorch", [case], options).get(case)):
         return row | {"PyTorch s": "skipped"}
     steps = epochs * math.ceil(samples / BATCH)
-    arguments = (
-        Settings(task, "adam", batch_size=BATCH, steps=steps, evaluations=1),
-        optim.Linear(LEARNING_RATE),
-    )
-    start = time.perf_counter()
-    run = isolated(torch_training.train, *arguments, step.settings, options, env=PEER_ENVIRONMENT)
+    settings = Settings(task, "adam", batch_size=BATCH, steps=steps, evaluations=1)
+    rates, start = optim.Linear(LEARNING_RATE), time.perf_counter()
+    run = isolated(torch_training.train, settings, rates, step.settings, options, env=PEER_ENVIRONMENT)
     theirs, accuracy = time.perf_counter() - start, run.curves["test_accuracy"].value[-1]
     return row | {"PyTorch s": theirs, "PyTorch accuracy %": 100 * accuracy, "speedup": theirs / ours}
 
@@ -95,12 +92,8 @@ def start_up(options: Options) -> Table:
             rows[name] = {"s": cases[name]()}
         except Skipped:
             rows[name] = {"s": "skipped"}
-    return Table(
-        "Start-up and tools",
-        rows,
-        "Each time is for a whole process, except those for loading data.",
-        plot="s",
-    )
+    note = "Each time is for a whole process, except those for loading data."
+    return Table("Start-up and tools", rows, note, plot="s")
 
 
 def _load(task: str, options: Options) -> float:

@@ -15,7 +15,7 @@ from minidl.bench.harness.suite import Options, Skipped, require
 from minidl.bench.harness.timing import PEER_ENVIRONMENT, repeat
 from minidl.bench.suites.more_equations import MORE
 from minidl.interfaces import Array
-from minidl.tasks.equations.problems import PROBLEMS, Problem
+from minidl.tasks.equations.problems import PROBLEMS, BuiltInEquation
 from minidl.tasks.reports.table import Row, Table
 
 TARGETS = {"poisson": (1e-4, 1e-7), "burgers": (3e-3, 1e-5)} | dict.fromkeys(MORE, (1e-6,))
@@ -47,7 +47,7 @@ def suite(options: Options) -> Table:
     return Table("Differential equations", rows, note)
 
 
-def _start(name: str) -> tuple[Problem, dl.Sequential]:
+def _start(name: str) -> tuple[BuiltInEquation, dl.Sequential]:
     problem = (PROBLEMS | MORE)[name]()
     return problem, dl.Sequential(problem.layers(), dtype="float64")
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from minidl.equations.recording import ResidualFunction
 from minidl.interfaces import Array
-from minidl.tasks.equations.problems import Problem
+from minidl.tasks.equations.problems import BuiltInEquation
 
 
-def on_the_square(title: str, pde: ResidualFunction, exact: Callable[[Array], Array], sides: int) -> Problem:
+def on_the_square(
+    title: str, pde: ResidualFunction, exact: Callable[[Array], Array], sides: int
+) -> BuiltInEquation:
     """The solution is given on the left, right and bottom sides, and with 4 sides also at the top."""
     rng = np.random.default_rng(3)
     inside, edge = rng.random((700, 2)), rng.random((4, 200 // sides, 2))
@@ -19,10 +21,12 @@ def on_the_square(title: str, pde: ResidualFunction, exact: Callable[[Array], Ar
         return u - exact(x).reshape(u.shape)
 
     parts = [(inside, pde), (edge[:sides].reshape(-1, 2), boundary)]
-    return Problem(title, {"x": (0, 1), "y": (0, 1)}, (2, 20, 20, exact(inside)[0].size), parts, exact)
+    return BuiltInEquation(
+        title, {"x": (0, 1), "y": (0, 1)}, (2, 20, 20, exact(inside)[0].size), parts, exact
+    )
 
 
-def heat() -> Problem:
+def heat() -> BuiltInEquation:
     def exact(x: Array) -> Array:
         return np.sin(np.pi * x[:, 0]) * np.exp(-0.2 * np.pi**2 * x[:, 1])
 
@@ -32,7 +36,7 @@ def heat() -> Problem:
     return on_the_square("heat", pde, exact, sides=3)
 
 
-def minimal_surface() -> Problem:
+def minimal_surface() -> BuiltInEquation:
     """Scherk's surface. The equation is nonlinear, and has a mixed derivative."""
 
     def exact(x: Array) -> Array:
@@ -45,7 +49,7 @@ def minimal_surface() -> Problem:
     return on_the_square("minimal surface", pde, exact, sides=4)
 
 
-def navier_stokes() -> Problem:
+def navier_stokes() -> BuiltInEquation:
     """Kovasznay's flow at Re = 40: a system for two velocities and the pressure."""
     rate = 20 - np.sqrt(400 + 4 * np.pi**2)
 

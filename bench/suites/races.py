@@ -103,9 +103,8 @@ def tuning(options: Options) -> Table:
             start = replace(start, batch_size=names[name], steps=round(samples / names[name]))
             best = tune(runner, start, {setting: (low, high)}, TRIALS)
             best = shortest(functools.partial(train, runner), best, TARGETS[task])
-            rows[name] = _describe(best.settings) | {
-                "validation accuracy %": f"{100 * ACCURACY.of(best):.2f}"
-            }
+            accuracy = f"{100 * ACCURACY.of(best):.2f}"
+            rows[name] = _describe(best.settings) | {"validation accuracy %": accuracy}
     return Table("The races' tuning", rows)
 
 

@@ -9,11 +9,7 @@ import typer
 from typer import Argument, Option
 
 from minidl.tasks.cli import options as o
-from minidl.tasks.cli.gradcheck import gradcheck
-from minidl.tasks.cli.play import play
-from minidl.tasks.cli.reproduce import reproduce
-from minidl.tasks.cli.sample import sample
-from minidl.tasks.cli.trace import trace
+from minidl.tasks.cli.tools import gradcheck, play, reproduce, sample, trace
 from minidl.tasks.runs import ranks
 from minidl.tasks.runs.results import REGULARIZERS, RunResult, Settings
 
@@ -161,9 +157,8 @@ def tune(
     _exit_unless_any_ok(found.trials)
 
     race = ["minidl", "compare", *found.preset(), "--optimizers", ",".join(names)]
-    same = {
-        name.replace("_", "-"): given[name] for name in (*presets.BUDGETS, *REGULARIZERS, "model", "dtype")
-    }
+    repeated = (*presets.BUDGETS, *REGULARIZERS, "model", "dtype")
+    same = {name.replace("_", "-"): given[name] for name in repeated}
     same |= {"backend": None if backend == "numba" else backend, "data-dir": data_dir}
     for name, value in [*same.items(), *(("agent", pair) for pair in agent or [])]:
         race += [] if value is None else [f"--{name}", str(value)]

@@ -112,10 +112,9 @@ def assignments(pairs: list[str] | None) -> dict[str, Any]:
         key, equals, text = pair.partition("=")
         if not equals:
             raise ValueError(f"expected KEY=VALUE, not {pair!r}")
+        as_json = {"True": "true", "False": "false"}.get(text, "0" + text if text[:1] == "." else text)
         try:
-            values[key] = json.loads(
-                {"True": "true", "False": "false"}.get(text, "0" + text if text[:1] == "." else text)
-            )
+            values[key] = json.loads(as_json)
         except ValueError:
             values[key] = text
     return values

@@ -35,12 +35,10 @@ def from_npz(path: str | os.PathLike[str], prepare: Callable[[Arrays], Dataset])
             f"{path} holds {', '.join(unused[:10])}, which would be ignored: rename or remove such entries. "
             f"The names in use are {', '.join(_PARTS + _HINTS)}"
         )
-    kind, channels = (
-        str(entries[name].astype(str).squeeze()) if name in entries else None for name in _HINTS
-    )
+    hints = {name: str(entries[name].astype(str).squeeze()) for name in _HINTS if name in entries}
     parts = entries["x_train"], entries["y_train"], entries.get("x_test"), entries.get("y_test")
     try:
-        return prepare(Arrays.checked(*parts, kind=kind, channels=channels, name=path.name))
+        return prepare(Arrays.checked(*parts, **hints, name=path.name))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -67,9 +65,8 @@ def from_arrays(
     With no test part, a fifth of the samples is set aside as one. `kind` ("classification" or
     "regression") and `channels` ("first" or "last") are needed only where the arrays leave them open.
     """
-    return Arrays.checked(
-        x_train, y_train, x_test, y_test, kind=kind, channels=channels, name=name
-    ).standardized()
+    arrays = Arrays.checked(x_train, y_train, x_test, y_test, kind=kind, channels=channels, name=name)
+    return arrays.standardized()
 
 
 @dataclass(frozen=True, eq=False)

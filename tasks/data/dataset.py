@@ -1,9 +1,8 @@
 """A data set in standard units, and the way back to the units that it came in."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -37,20 +36,16 @@ class Dataset:
     augment: Augment | None = None
     """How a run changes each mini-batch of training inputs at random."""
 
-    def standardized(self, dtype: DTypeLike = "float32") -> Dataset:
+    def standardized(self, dtype: DTypeLike = "float32") -> Self:
         """With inputs, and regression targets, scaled by what the training part measures."""
         y_units = None if self.classes else Units.of(self.y_train)
         return self.in_units(Units.of(self.x_train), y_units, dtype)
 
-    def in_units(self, x_units: Units | None, y_units: Units | None, dtype: DTypeLike) -> Dataset:
+    def in_units(self, x_units: Units | None, y_units: Units | None, dtype: DTypeLike) -> Self:
         """With the inputs and the targets in these units. None leaves them as they are."""
-        x_train, x_test = (
-            x_units.standardize(x, dtype) if x_units else x for x in (self.x_train, self.x_test)
-        )
-        y_train, y_test = (
-            y_units.standardize(y, dtype) if y_units else y for y in (self.y_train, self.y_test)
-        )
-        scaled = replace(self, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+        x = [x_units.standardize(part, dtype) if x_units else part for part in (self.x_train, self.x_test)]
+        y = [y_units.standardize(part, dtype) if y_units else part for part in (self.y_train, self.y_test)]
+        scaled = replace(self, x_train=x[0], y_train=y[0], x_test=x[1], y_test=y[1])
         return replace(scaled, x_units=x_units, y_units=y_units)
 
     @property
@@ -62,7 +57,7 @@ class Dataset:
         """How many outputs a model for this data has."""
         return math.prod(self.y_train.shape[1:]) if self.classes is None else len(self.classes)
 
-    def holdout(self, fraction: float) -> Dataset:
+    def holdout(self, fraction: float) -> Self:
         """The training part alone, with `fraction` of it as the test part: a validation split."""
         (x_train, y_train), (x_test, y_test) = split(self.x_train, self.y_train, fraction)
         return replace(self, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)

@@ -11,19 +11,9 @@ from itertools import product
 
 import numpy as np
 
-from minidl import (
-    MSE,
-    ChannelsFirst,
-    CrossEntropy,
-    Flatten,
-    Hinge,
-    Layer,
-    Loss,
-    Objective,
-    Rescale,
-    Sequential,
-)
+from minidl import ChannelsFirst, Flatten, Layer, Objective, Rescale, Sequential
 from minidl.interfaces import Shape
+from minidl.losses import MSE, CrossEntropy, Hinge, Loss
 from minidl.status import sample_losses
 from minidl.tasks.data import targets
 from minidl.tasks.data.arrays import Arrays, channels_first
@@ -79,9 +69,8 @@ def _targets(
     if loss is None or isinstance(loss, MSE):
         are_labels = targets.is_one_hot(y) or (one_per_row and (whole or numbers is None))
     else:
-        are_labels = isinstance(loss, CrossEntropy | Hinge) or (
-            one_per_row and (_are_places(y, K) or len(np.unique(y)) == K)
-        )
+        look_like_labels = one_per_row and (_are_places(y, K) or len(np.unique(y)) == K)
+        are_labels = isinstance(loss, CrossEntropy | Hinge) or look_like_labels
     if (arrays.kind or ("classification" if are_labels else "regression")) == "regression":
         y = targets.encode(y, "regression")[0]
         # A user's loss may be written for targets of shape (N,).
@@ -126,10 +115,8 @@ def _input_units(raw: Dataset, model: Sequential) -> Units | None:
     ids = np.array(list(_are_ids(model, x.shape[1:], by_channel(columns))))
     if ids.all():
         return None
-    is_sequence = x.ndim == 3 and not any(
-        isinstance(layer, Flatten | ChannelsFirst) for layer in _front(model)
-    )
-    units = Units.of(x, axis=-1) if is_sequence else Units.of(columns)
+    reshapes = any(isinstance(layer, Flatten | ChannelsFirst) for layer in _front(model))
+    units = Units.of(x, axis=-1) if x.ndim == 3 and not reshapes else Units.of(columns)
     units = Units(np.where(ids, 0, units.mean), np.where(ids, 1, units.std), units.axis)
     return None if _outputs(model, units.standardize(x[:_TRIED])) is None else units
 

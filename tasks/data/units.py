@@ -1,10 +1,8 @@
 """Standard units: (x − μ)/σ, with one μ and one σ for each feature or channel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -26,7 +24,7 @@ class Units:
     """1, or -1 for the features of a sequence."""
 
     @classmethod
-    def of(cls, x: Samples, axis: int = 1) -> Units:
+    def of(cls, x: Samples, axis: int = 1) -> Self:
         """Measure x. The sums are of (x − low)/width, so they lose no digits and cannot overflow."""
         x = by_channel(x, axis)
         low, width = _extent(x)

@@ -11,7 +11,7 @@ from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.figure import Figure
 
 from minidl import Sequential
-from minidl.tasks.equations.problems import Problem
+from minidl.tasks.equations.problems import BuiltInEquation
 from minidl.tasks.reports import style
 
 PIXELS = 201
@@ -19,7 +19,7 @@ STYLE: dict[Any, Any] = style.RC | {"axes.grid": False}
 
 
 @matplotlib.rc_context(STYLE)
-def solutions(problem: Problem, models: Mapping[str, Sequential]) -> Figure:
+def solutions(problem: BuiltInEquation, models: Mapping[str, Sequential]) -> Figure:
     """The first model's solution, and the error of each model, all on one scale."""
     (across, (left, right)), (up, (bottom, top)) = problem.axes.items()
     grid = np.meshgrid(np.linspace(left, right, PIXELS), np.linspace(bottom, top, PIXELS))
@@ -33,9 +33,8 @@ def solutions(problem: Problem, models: Mapping[str, Sequential]) -> Figure:
     first = next(iter(u))
     panels: list[Any] = [(f"u, from {first}", u[first], "RdBu_r", CenteredNorm())]
     for name, model in models.items():
-        panels += [
-            (f"|u − exact|, {name} (relative {problem.error(model):.1e})", errors[name], "magma", scale)
-        ]
+        title = f"|u − exact|, {name} (relative {problem.error(model):.1e})"
+        panels.append((title, errors[name], "magma", scale))
     columns = math.ceil(len(panels) / math.ceil(len(panels) / 4))
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(3.9 * columns, 0.3 + 3 * rows))
@@ -49,5 +48,5 @@ def solutions(problem: Problem, models: Mapping[str, Sequential]) -> Figure:
 
 
 @matplotlib.rc_context(STYLE)
-def save(problem: Problem, models: Mapping[str, Sequential], path: Path) -> None:
+def save(problem: BuiltInEquation, models: Mapping[str, Sequential], path: Path) -> None:
     solutions(problem, models).savefig(path)

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import pairwise
 
 import numpy as np
 
-from minidl import Dense, Layer, Sequential, Tanh
+from minidl import Layer, Sequential, Tanh
 from minidl.equations.recording import ResidualFunction
 from minidl.interfaces import Array
+from minidl.tasks.networks import perceptron
 
 
 @dataclass(frozen=True)
-class Problem:
+class BuiltInEquation:
     title: str
     axes: dict[str, tuple[float, float]]
     """The name and the range of each input."""
@@ -24,8 +24,7 @@ class Problem:
     """The default budget."""
 
     def layers(self) -> list[Layer]:
-        layers: list[Layer] = [each for m, n in pairwise(self.widths) for each in (Dense(m, n), Tanh())]
-        return layers[:-1]
+        return perceptron(self.widths, Tanh())
 
     def describe(self) -> str:
         inside, *conditions = (len(x) for x, _ in self.parts)
@@ -46,7 +45,7 @@ class Problem:
 
 
 @cache
-def poisson() -> Problem:
+def poisson() -> BuiltInEquation:
     def exact(x: Array) -> Array:
         return np.sin(np.pi * x[:, 0]) * np.sin(np.pi * x[:, 1])
 
@@ -59,7 +58,7 @@ def poisson() -> Problem:
     rng = np.random.default_rng(1)
     inside, edge = rng.random((700, 2)), rng.random((4, 50, 2))
     edge[0, :, 0], edge[1, :, 0], edge[2, :, 1], edge[3, :, 1] = 0, 1, 0, 1
-    return Problem(
+    return BuiltInEquation(
         "−Δu = 2π² sin(πx) sin(πy) on the unit square",
         {"x": (0, 1), "y": (0, 1)},
         (2, 20, 20, 1),
@@ -69,7 +68,7 @@ def poisson() -> Problem:
 
 
 @cache
-def burgers() -> Problem:
+def burgers() -> BuiltInEquation:
     nu = 0.01 / np.pi
 
     def exact(points: Array) -> Array:
@@ -91,7 +90,7 @@ def burgers() -> Problem:
     inside = np.column_stack([x, rng.random(3000)])
     start = np.column_stack([np.linspace(-1, 1, 150), np.zeros(150)])
     walls = np.column_stack([np.repeat([-1, 1], 50), rng.random(100)])
-    return Problem(
+    return BuiltInEquation(
         "∂u/∂t + u ∂u/∂x = (0.01/π) ∂²u/∂x² from u = −sin(πx)",
         {"x": (-1, 1), "t": (0, 1)},
         (2, 16, 16, 16, 16, 1),

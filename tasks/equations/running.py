@@ -5,7 +5,7 @@ from typing import Any
 from minidl import Equations, Sequential
 from minidl.interfaces import Stepper
 from minidl.optim.base import SearchSpace
-from minidl.tasks.equations.problems import Problem
+from minidl.tasks.equations.problems import BuiltInEquation
 from minidl.tasks.runs import optimizers, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.results import Progress, RunResult, Settings
@@ -17,20 +17,19 @@ SPACES: dict[str, SearchSpace] = {
 """For `minidl tune`, where the usual ranges are those of mini-batch settings."""
 
 
-def defaults(problem: Problem, name: str, factory: optimizers.Factory, race: bool) -> dict[str, Any]:
+def defaults(problem: BuiltInEquation, name: str, factory: optimizers.Factory, race: bool) -> dict[str, Any]:
     """Fields of Settings. The budget is in seconds, since steps differ in cost by a factor of thousands."""
     fields = {"batch_size": None, "evaluations": 30, "seconds": problem.seconds}
     if name == "lm":
-        return (
-            fields | {"options": {"geodesic": True}} | ({} if race else {"seconds": None, "steps": LM_STEPS})
-        )
+        budget: dict[str, Any] = {} if race else {"seconds": None, "steps": LM_STEPS}
+        return fields | budget | {"options": {"geodesic": True}}
     if lr := optimizers.first_lr(factory):
         schedule = "linear" if optimizers.takes_a_schedule(factory) else None
         return fields | {"options": {"lr": 0.01 if name in ("adam", "adamw") else lr}, "schedule": schedule}
     return fields
 
 
-def objective(problem: Problem, settings: Settings, model: Sequential) -> Equations:
+def objective(problem: BuiltInEquation, settings: Settings, model: Sequential) -> Equations:
     if settings.loss or settings.agent:
         raise ValueError(f"{settings.task} is an equation, so it takes neither a loss nor agent settings")
     equations, shape = Equations(model, problem.parts), model(problem.parts[0][0][:1]).shape
@@ -40,7 +39,7 @@ def objective(problem: Problem, settings: Settings, model: Sequential) -> Equati
 
 
 def run(
-    problem: Problem,
+    problem: BuiltInEquation,
     settings: Settings,
     optimizer: Stepper,
     model: Sequential,

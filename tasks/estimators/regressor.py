@@ -1,7 +1,6 @@
 """A scikit-learn regressor that is trained by Levenberg-Marquardt."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from minidl.interfaces import Array, Stepper
-from minidl.layers import Dense, Layer, ReLU, Rescale, Sigmoid, SiLU, Tanh
+from minidl.layers import Layer, ReLU, Rescale, Sigmoid, SiLU, Tanh
 from minidl.model import Sequential
 from minidl.objective import Objective
 from minidl.optim import LevenbergMarquardt, StochasticLM
@@ -18,6 +17,7 @@ from minidl.status import History
 from minidl.tasks.data.units import Units
 from minidl.tasks.estimators.evidence import BayesianLM
 from minidl.tasks.estimators.weights import WeightedMSE, distinct_rows, independent_samples
+from minidl.tasks.networks import perceptron
 from minidl.training import descend
 from minidl.validation import as_array, choose, require_whole, within
 
@@ -113,7 +113,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         widths = [features, *np.ravel(self.hidden_layer_sizes).tolist(), 1]
         for width in widths:
             require_whole(1, hidden_layer_sizes=width)
-        return [layer for pair in pairwise(widths) for layer in (Dense(*pair), activation())][:-1]
+        return perceptron(widths, activation())
 
     def _train(self, objective: Objective, n: float, seed: int) -> tuple[str, float, int]:
         size = min(len(objective), objective.model.params.size)  # of JJᵀ or JᵀJ, whichever is smaller

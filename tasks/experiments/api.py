@@ -123,9 +123,8 @@ def _prepare(
     dataset = _dataset(data, own, loss)
     runner = Runner(None, {dataset.name: dataset}, factories, own, loss, silent=not progress)
     given = given | {"backend": model.backend.name, "dtype": model.dtype.name}
-    setups = presets.settings_for_all(
-        runner, [dataset.name], {label: {} for label in factories}, "defaults", given
-    )
+    options: dict[str, dict[str, Any]] = {label: {} for label in factories}
+    setups = presets.settings_for_all(runner, [dataset.name], options, "defaults", given)
     runner.check(setups, saved=saved)
     runner.announce(setups)
     return runner, setups

@@ -1,7 +1,5 @@
 """A race between optimizers, and the files that record it."""
 
-from __future__ import annotations
-
 import csv
 import tempfile
 import webbrowser
@@ -10,10 +8,10 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from minidl import Sequential
-from minidl.tasks.equations.problems import Problem
+from minidl.tasks.equations.problems import BuiltInEquation
 from minidl.tasks.experiments.runner import Runner, folder_of
 from minidl.tasks.experiments.tuning import Tuning
 from minidl.tasks.reports import summary
@@ -34,7 +32,7 @@ class Comparison:
     target: float | None = None
     tuning: Tuning | None = None
     environment: dict[str, str] = field(default_factory=environment.describe)
-    solutions: dict[str, tuple[Problem, dict[str, Sequential]]] = field(default_factory=dict)
+    solutions: dict[str, tuple[BuiltInEquation, dict[str, Sequential]]] = field(default_factory=dict)
     """For each task that is an equation, a trained model from each optimizer, to be drawn."""
 
     def __repr__(self) -> str:
@@ -72,7 +70,7 @@ class Comparison:
         webbrowser.open(self.report.save(Path(tempfile.mkdtemp(prefix="minidl-"))).as_uri())
 
     @classmethod
-    def load(cls, folder: str | PathLike[str]) -> Comparison:
+    def load(cls, folder: str | PathLike[str]) -> Self:
         saved = read_json(Path(folder) / "results.json")
         results = [RunResult.from_json(run) for run in saved["runs"]]
         return cls(results, saved.get("target"), environment=saved["environment"])
@@ -96,9 +94,8 @@ class Comparison:
             report.figure(folders.slug(task), figure := figures.race(runs, report.styles), SPREAD)
             if figures.hides_curves(figure):
                 apart = figures.small_multiples(runs, report.styles)
-                report.figure(
-                    f"{folders.slug(task)}-apart", apart, "Each optimizer, with the others in grey."
-                )
+                caption = "Each optimizer, with the others in grey."
+                report.figure(f"{folders.slug(task)}-apart", apart, caption)
             if task in self.solutions:
                 figure = pictures.solutions(*self.solutions[task])
                 report.figure(f"{task}-solution", figure, "Each picture is from the optimizer's median seed.")

@@ -56,10 +56,8 @@ def _panel(axes: Axes, tuning: Tuning, task: str, optimizer: str, name: str, lin
         if trial.ok:
             axes.plot(x, score(trial), "o", color=line["color"], markersize=4.5)
         else:
-            mark = figures.MARKS.get(trial.status, "x")
-            axes.plot(
-                x, worst_edge, mark, color=line["color"], mfc="none", transform=axes.get_xaxis_transform()
-            )
+            mark, at_edge = figures.MARKS.get(trial.status, "x"), axes.get_xaxis_transform()
+            axes.plot(x, worst_edge, mark, color=line["color"], mfc="none", transform=at_edge)
         if trial.ok and trial is best:
             axes.plot(x, score(trial), "o", markerfacecolor="none", markeredgecolor="black", markersize=10)
     if numeric and min(values) > 0:

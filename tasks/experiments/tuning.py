@@ -9,10 +9,11 @@ import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from minidl.optim.base import SearchSpace
 from minidl.tasks.equations import running as equations
 from minidl.tasks.experiments import presets
 from minidl.tasks.experiments.runner import Runner, folder_of
@@ -20,15 +21,16 @@ from minidl.tasks.reports import summary
 from minidl.tasks.reports.table import Row, Table
 from minidl.tasks.runs import metrics, optimizers
 from minidl.tasks.runs.results import RunResult, Settings
+from minidl.tasks.runs.search_spaces import BATCH_SIZES
 from minidl.validation import require_whole
 
-Space: TypeAlias = Mapping[str, tuple[float, float] | list[Any]]
-"""For each setting, a (low, high) range to search in logarithms, or a list of choices."""
-
 HOLDOUT = 0.15
-BATCH_SIZES = [32, 64, 128, 256]
 GAME_BATCH = 256  # the largest to try
-PAPER_SPACE: Space = {"lr": (1e-8, 1e-3), "batch_size": list(range(32, 1001, 32)), "max_trials": (1, 10)}
+PAPER_SPACE: SearchSpace = {
+    "lr": (1e-8, 1e-3),
+    "batch_size": list(range(32, 1001, 32)),
+    "max_trials": (1, 10),
+}
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Tuning:
     """Every trial of a search, and the space that each (task, optimizer) had."""
 
     trials: list[RunResult]
-    spaces: dict[tuple[str, str], Space]
+    spaces: dict[tuple[str, str], SearchSpace]
 
     def best(self, task: str, optimizer: str) -> RunResult:
         return max(self.trials_of(task, optimizer), key=merit)
@@ -67,10 +69,8 @@ class Tuning:
                 first, last = (metric.text(score(t)) if t.ok else t.status for t in (own[0], best))
                 rows[optimizer] = {"first trial": first, "best": last, "settings": best.settings.recipe()}
             budgets = " or ".join(dict.fromkeys(trial.settings.budget() for trial in trials))
-            each = f"{len(own)} trials of {budgets} each"
-            tables.append(
-                Table(f"{task}: {score_label(trials)}", rows, f"Each optimizer had {each}.", "optimizer")
-            )
+            note = f"Each optimizer had {len(own)} trials of {budgets} each."
+            tables.append(Table(f"{task}: {score_label(trials)}", rows, note, "optimizer"))
         return tables
 
 
@@ -82,9 +82,8 @@ def score(trial: RunResult) -> float:
 
 def score_label(trials: Sequence[RunResult]) -> str:
     metric = metrics.metric_of(trials)
-    return (
-        "mean validation return" if metric is metrics.RETURN else metric.label.replace("test", "validation")
-    )
+    label = metric.label.replace("test", "validation")
+    return "mean validation return" if metric is metrics.RETURN else label
 
 
 def merit(trial: RunResult) -> tuple[float, float]:
@@ -102,7 +101,7 @@ def search(
     *,
     paper: bool = False,
     keep: Mapping[str, Collection[str]] | None = None,
-    spaces: Mapping[str, Space] | None = None,
+    spaces: Mapping[str, SearchSpace] | None = None,
 ) -> Tuning:
     """Try `trials` variations of each setup. Trials that have finished in `out` are kept.
 
@@ -119,9 +118,8 @@ def search(
         plan: dict[str, Settings] = {}
         for settings, space in searches:
             if runner.dataset(settings.task) or runner.problem(settings.task):
-                settings = replace(
-                    settings, holdout=settings.holdout or HOLDOUT, evaluations=1, sharpness=None
-                )
+                holdout = settings.holdout or HOLDOUT
+                settings = replace(settings, holdout=holdout, evaluations=1, sharpness=None)
             rng = np.random.default_rng([settings.seed, numbers.start])
             if numbers.start == 0:
                 first = [_clipped(settings, space) if paper else settings]
@@ -135,7 +133,7 @@ def search(
     return tuning
 
 
-def _space(runner: Runner, settings: Settings, paper: bool, keep: Collection[str]) -> Space:
+def _space(runner: Runner, settings: Settings, paper: bool, keep: Collection[str]) -> SearchSpace:
     """The optimizer's own ranges, or the paper's for those of its settings that the paper searched."""
     space = {"batch_size": BATCH_SIZES, **optimizers.search_space(runner.factory(settings.optimizer))}
     method = settings.source or settings.optimizer
@@ -151,7 +149,7 @@ def _space(runner: Runner, settings: Settings, paper: bool, keep: Collection[str
     return {name: values for name, values in space.items() if name not in keep}
 
 
-def sample(space: Space, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
+def sample(space: SearchSpace, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
     """A Latin hypercube: each setting takes one value from each of `count` equal parts of its range."""
     points: list[dict[str, Any]] = [{} for _ in range(count)]
     for name, values in space.items():
@@ -175,13 +173,13 @@ def _varied(settings: Settings, point: Mapping[str, Any]) -> Settings:
     return replace(settings, options=options, batch_size=point.get("batch_size", settings.batch_size))
 
 
-def _clipped(settings: Settings, space: Space) -> Settings:
+def _clipped(settings: Settings, space: SearchSpace) -> Settings:
     """The defaults, clipped to the ranges. A setting with no default takes the top of its range."""
     wanted = {name: value_of(settings, name) or math.inf for name in space}
     return _varied(settings, {n: min(max(v, min(space[n])), max(space[n])) for n, v in wanted.items()})
 
 
-def _around(best: Settings, space: Space) -> Space:
+def _around(best: Settings, space: SearchSpace) -> SearchSpace:
     """A third of each range, in logarithms, centred on the best trial."""
     near = dict(space)
     for name, values in space.items():

@@ -40,9 +40,8 @@ def _write(found: tuning.Tuning, setups: Sequence[Settings], folder: Path) -> No
         table.show()
     machine, command = environment.describe(), shlex.join(["minidl", *sys.argv[1:]])
     comparison.write_results(folder, {"": found.trials}, environment=machine)
-    write_json(
-        folder / "tuned.json", {"command": command, "environment": machine, "settings": found.preset()}
-    )
+    tuned = {"command": command, "environment": machine, "settings": found.preset()}
+    write_json(folder / "tuned.json", tuned)
     tasks = summary.group(found.trials, "task")
     report = Report(f"Tuning on {', '.join(tasks)}", [settings.optimizer for settings in setups])
     add_tuning(report, found)

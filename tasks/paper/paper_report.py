@@ -50,17 +50,15 @@ def report(
     caption = (
         "Figure 1. Cross-entropy and accuracy on training samples. Under Table 1, LM minimizes squared error."
     )
-    page.figure(
-        "figure-1-classification-loss", side_by_side(parts, panels, page.styles), f"{caption} {SPREAD}"
-    )
+    training = side_by_side(parts, panels, page.styles)
+    page.figure("figure-1-classification-loss", training, f"{caption} {SPREAD}")
     losses = side_by_side(parts, [(task, "train_loss") for task in claims.GAMES], page.styles)
     page.figure("figure-2-reinforcement-loss", losses, "Figure 2. Temporal-difference loss.")
     caption = "Figure 3. Time per iteration, each optimizer at its own batch size; whiskers span the seeds."
     page.figure("figure-3-time-per-iteration", times(parts, page.styles), caption)
     q_values = side_by_side(parts, [(task, "q_value") for task in claims.GAMES], page.styles)
-    page.figure(
-        "figure-4-q-values", q_values, "Figure 4. The greedy action's Q-value, as a mean over each batch."
-    )
+    caption = "Figure 4. The greedy action's Q-value, as a mean over each batch."
+    page.figure("figure-4-q-values", q_values, caption)
     tested = side_by_side(parts, [(task, "test_accuracy") for task in claims.DATA_SETS], page.styles)
     page.figure("test-accuracy", tested, "Accuracy on the test sets, which the paper does not report.")
 

@@ -120,13 +120,8 @@ def draw(axes: Axes, results: Sequence[RunResult], name: str, axis: str, styles:
         axes.plot(x, y, linewidth=0.8, **styles[run.settings.optimizer])
     for run, x, y in failures:
         worst = -np.inf if name.endswith(("accuracy", "return")) else np.inf
-        _mark(
-            axes,
-            x[-1],
-            y[-1] if run.status == "stalled" else worst,
-            run.status,
-            styles[run.settings.optimizer]["color"],
-        )
+        height = y[-1] if run.status == "stalled" else worst
+        _mark(axes, x[-1], height, run.status, styles[run.settings.optimizer]["color"])
     steps = "environment steps" if metrics.metric_of(results) is metrics.RETURN else "steps"
     axes.set(xlabel=steps if axis == "step" else LABELS[axis], ylabel=LABELS[name])
 
@@ -135,9 +130,8 @@ def legend(figure: Figure, results: Sequence[RunResult], styles: Styles) -> None
     handles, labels = [], []
     for name, runs in summary.group(results, "optimizer").items():
         handles.append(Line2D([], [], linewidth=2.5, **styles[name]))
-        labels.append(
-            style.literal(name) + ("" if all(run.ok for run in runs) else f" ({summary.status(runs)})")
-        )
+        ending = "" if all(run.ok for run in runs) else f" ({summary.status(runs)})"
+        labels.append(style.literal(name) + ending)
     for status in (status for status in MARKS if any(run.status == status for run in results)):
         handles.append(Line2D([], [], marker=MARKS[status], linestyle="", color="black", **_MARK_STYLE))
         labels.append(f"a run that {status}")

@@ -52,10 +52,8 @@ def lines(optimizers: Iterable[str]) -> dict[str, dict[str, Any]]:
     styles = {}
     for name in names:
         colours[name] = colours.get(name) or next(free, None) or _farthest_from(colours.values())
-        styles[name] = {
-            "color": colours[name],
-            "linestyle": "-" if colours[name] in _PALETTE else next(dashes),
-        }
+        linestyle = "-" if colours[name] in _PALETTE else next(dashes)
+        styles[name] = {"color": colours[name], "linestyle": linestyle}
     return styles
 
 

@@ -105,10 +105,8 @@ def status(runs: Sequence[RunResult]) -> str:
 def remarks(results: Iterable[RunResult]) -> list[str]:
     """The runs' messages, such as why they diverged or stalled: one line for each optimizer."""
     with_message = group((run for run in results if run.message), "optimizer")
-    return [
-        f"{name}: {'; '.join(dict.fromkeys(run.message for run in runs))}"
-        for name, runs in with_message.items()
-    ]
+    messages = {name: dict.fromkeys(run.message for run in runs) for name, runs in with_message.items()}
+    return [f"{name}: {'; '.join(distinct)}" for name, distinct in messages.items()]
 
 
 def headline(results: Sequence[RunResult], target: float | None = None) -> str:

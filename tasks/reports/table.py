@@ -93,18 +93,12 @@ class Table:
     def latex(self) -> str:
         """A table for the package booktabs. All text is escaped."""
         escapes = str.maketrans(_LATEX)
+        grid = [[cell.translate(escapes) for cell in row] for row in self.grid()]
         # Without the braces, a name that starts with [ or * would be read as a part of the line before it.
-        headings, *body = (
-            "{"
-            + name.translate(escapes)
-            + "}"
-            + "".join(f" & {c.translate(escapes)}" for c in cells)
-            + r" \\"
-            for name, *cells in self.grid()
-        )
+        headings, *body = (" & ".join([f"{{{name}}}", *cells]) + r" \\" for name, *cells in grid)
         caption = f"{self.title}. {self.note}".translate(escapes)
         lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (len(self.grid()[0]) - 1)}}}", r"\toprule", headings]
+        lines += [rf"\begin{{tabular}}{{l{'r' * (len(grid[0]) - 1)}}}", r"\toprule", headings]
         return "\n".join([*lines, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
 
     def html(self, colours: Mapping[str, str] | None = None) -> str:

@@ -1,9 +1,7 @@
 """Flappy Bird's physics. Lengths are pixels, y points down, and the unit of time is one frame."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,7 +21,7 @@ class Box(NamedTuple):
     right: int
     bottom: int
 
-    def overlaps(self, other: Box) -> bool:
+    def overlaps(self, other: Self) -> bool:
         across = self.left < other.right and other.left < self.right
         return across and self.top < other.bottom and other.top < self.bottom
 

@@ -1,17 +1,15 @@
 """A Gymnasium environment as the agent sees it: numbered actions, stacked frames and scaled inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl import Dense, Layer, ReLU, Rescale, Sequential
+from minidl import Layer, ReLU, Rescale, Sequential
 from minidl.interfaces import Shape
 from minidl.tasks import networks
 from minidl.tasks.rl.flappy import FLAPPY_BIRD
@@ -81,7 +79,7 @@ class Game:
         """The paper's network for its two games, and one like CartPole's for any other."""
         if self.is_built_in:
             return networks.layers(self.name)
-        return [Dense(self.input_shape[0], 128), ReLU(), Dense(128, self.actions)]
+        return networks.perceptron((self.input_shape[0], 128, self.actions), ReLU())
 
     def require_fit(self, model: Sequential) -> None:
         need = f"{self.name} needs a model from inputs of shape {self.input_shape} to {self.actions} Q-values"
@@ -100,7 +98,7 @@ class Game:
         copy.params = model.params
         return copy
 
-    def unscaled(self) -> Game:
+    def unscaled(self) -> Self:
         """This game for a model that does its own scaling, as a saved one does."""
         return replace(self, scale=1.0, centre=0.0, reward_unit=1.0)
 

@@ -98,9 +98,8 @@ def play(
         rate = env.metadata.get("render_fps", 30)
         if gif is None:
             with closing(Window(found.name, rate)) as window:
-                return _agent_plays(
-                    found, model, ShowFrames(env, window, seconds or math.inf), episodes, seed
-                )
+                shown = ShowFrames(env, window, seconds or math.inf)
+                return _agent_plays(found, model, shown, episodes, seed)
         recorder = GifRecorder(rate)
         scores = _agent_plays(found, model, ShowFrames(env, recorder, seconds or GIF_SECONDS), episodes, seed)
         recorder.save(gif)

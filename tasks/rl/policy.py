@@ -1,11 +1,9 @@
 """The greedy policy of a Q-network, and how well it plays."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import IntEnum
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,7 +46,7 @@ class Episode:
     over: bool = False
 
     @classmethod
-    def begin(cls, env: Env, stack: int, seed: int) -> Episode:
+    def begin(cls, env: Env, stack: int, seed: int) -> Self:
         return cls(env, [env.reset(seed=seed)[0]] * stack)
 
     def act(self, action: int) -> None:

@@ -161,9 +161,8 @@ def _result(settings: Settings, dqn: DQN, best: Sequential, log: Log, status: st
     result.message = reason or _remarks(episodes, dqn.game.time_limit)
     result.train_loss = log.curves["train_loss"].value[-1]
     batch = dqn.replay.sample(dqn.rng, dqn.settings.batch_size)
-    result.peak_memory = peak_memory(
-        dqn.optimizer, dqn.objective(batch, dqn.future_values(batch)), model.params
-    )
+    objective = dqn.objective(batch, dqn.future_values(batch))
+    result.peak_memory = peak_memory(dqn.optimizer, objective, model.params)
     return result
 
 

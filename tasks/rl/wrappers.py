@@ -64,9 +64,8 @@ def holds(space: gym.Space[Any], x: Any) -> bool:
     stored = x.astype(space.dtype, copy=False).reshape(space.shape)
     if stored.dtype.kind == "f":
         return stored.dtype == x.dtype or bool(np.isfinite(stored).all())
-    return np.array_equal(stored.ravel(), x.ravel()) and (
-        isinstance(space, gym.spaces.Box) or stored in space
-    )
+    is_unchanged = np.array_equal(stored.ravel(), x.ravel())
+    return is_unchanged and (isinstance(space, gym.spaces.Box) or stored in space)
 
 
 class ActThenWait(gym.Wrapper[Any, Any, Any, Any]):

@@ -40,9 +40,8 @@ def of_settings(owner: str, value: object) -> dict[str, str]:
     """An entry for the object's class and one for each attribute, so that a change can be named."""
     entries = {f"the class of {owner}": f"{type(value).__name__} {checksum(type(value))}"}
     for name, attribute in attributes(value).items():
-        entries[f"{name} of {owner}"] = (
-            str(attribute) if isinstance(attribute, _PLAIN) else checksum(attribute)
-        )
+        text = str(attribute) if isinstance(attribute, _PLAIN) else checksum(attribute)
+        entries[f"{name} of {owner}"] = text
     return entries
 
 
@@ -126,9 +125,8 @@ def _is_behaviour(name: str, member: object) -> bool:
     """Whether a class's member is a method or a constant, and not Python's own bookkeeping."""
     if isinstance(member, FunctionType):
         return not member.__code__.co_filename.startswith("<string>")  # made by @dataclass
-    return not name.startswith("_") and isinstance(
-        member, (*_PLAIN, tuple, staticmethod, classmethod, property)
-    )
+    kinds = (*_PLAIN, tuple, staticmethod, classmethod, property)
+    return not name.startswith("_") and isinstance(member, kinds)
 
 
 def _is_library_code(value: type | FunctionType) -> bool:

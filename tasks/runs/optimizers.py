@@ -13,11 +13,6 @@ from minidl.validation import choose
 Factory: TypeAlias = Callable[..., Any]
 
 
-def make(name: str, **settings: Any) -> Stepper:
-    """A fresh optimizer for a name on the command line: "adam", or "mine.py:Mine"."""
-    return build(find(name), name, **settings)
-
-
 def find(name: str) -> Factory:
     factory = plugins.load(name) if ".py" in name else choose("optimizer", name, registry.FACTORIES)
     if not callable(factory):
@@ -59,9 +54,8 @@ def takes_a_schedule(factory: Factory) -> bool:
 def search_space(factory: Factory) -> dict[str, Any]:
     """What to tune: the ranges that the optimizer declares, as far as its factory leaves them open."""
     declared = search_spaces.of(_class_of(factory))
-    return {
-        name: values for name, values in declared.items() if name in ("batch_size", *open_settings(factory))
-    }
+    names = ("batch_size", *open_settings(factory))
+    return {name: values for name, values in declared.items() if name in names}
 
 
 def _class_of(factory: Factory) -> type:

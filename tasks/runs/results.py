@@ -1,13 +1,11 @@
 """What one run was asked to do, and what came of it, for data sets and games alike."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from minidl import system
 
@@ -143,7 +141,7 @@ class RunResult:
         return self.status in ("finished", "converged", "stopped")
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> RunResult:
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
         curves = {
             name: Curve(c["step"], c["seconds"], [math.nan if v is None else v for v in c["value"]])
             for name, c in saved["curves"].items()
@@ -151,7 +149,7 @@ class RunResult:
         return cls(**{**saved, "settings": Settings(**saved["settings"]), "curves": curves})
 
     @classmethod
-    def load(cls, path: Path) -> RunResult:
+    def load(cls, path: Path) -> Self:
         try:
             return cls.from_json(read_json(path))
         except (KeyError, TypeError, AttributeError):

@@ -3,21 +3,22 @@
 from minidl import optim
 from minidl.optim.base import SearchSpace
 
-BATCHES = [32, 64, 128, 256]
+BATCH_SIZES = [32, 64, 128, 256]
+"""For the optimizers that name no batch sizes of their own."""
 TRIALS = [2, 4, 20]
 
 SPACES: dict[type, SearchSpace] = {
-    optim.SGD: {"lr": (1e-3, 1.0), "batch_size": BATCHES},
-    optim.Adagrad: {"lr": (1e-3, 0.3), "batch_size": BATCHES},
-    optim.Adadelta: {"lr": (0.1, 10.0), "batch_size": BATCHES},
-    optim.RMSprop: {"lr": (1e-4, 3e-2), "batch_size": BATCHES},
-    optim.Adam: {"lr": (1e-4, 3e-2), "batch_size": BATCHES},
-    optim.ScheduleFree: {"lr": (1e-3, 5e-2), "batch_size": BATCHES},
-    optim.Muon: {"lr": (5e-3, 0.1), "batch_size": BATCHES},
-    optim.Shampoo: {"lr": (5e-3, 0.1), "batch_size": BATCHES},
-    optim.SOAP: {"lr": (1e-3, 3e-2), "batch_size": BATCHES},
-    optim.KFAC: {"lr": (0.01, 0.3), "damping": (1e-3, 0.1), "batch_size": BATCHES},
-    optim.ConjugateGradient: {"lr": (0.2, 2.0), "max_trials": TRIALS, "batch_size": BATCHES},
+    optim.SGD: {"lr": (1e-3, 1.0)},
+    optim.Adagrad: {"lr": (1e-3, 0.3)},
+    optim.Adadelta: {"lr": (0.1, 10.0)},
+    optim.RMSprop: {"lr": (1e-4, 3e-2)},
+    optim.Adam: {"lr": (1e-4, 3e-2)},
+    optim.ScheduleFree: {"lr": (1e-3, 5e-2)},
+    optim.Muon: {"lr": (5e-3, 0.1)},
+    optim.Shampoo: {"lr": (5e-3, 0.1)},
+    optim.SOAP: {"lr": (1e-3, 3e-2)},
+    optim.KFAC: {"lr": (0.01, 0.3), "damping": (1e-3, 0.1)},
+    optim.ConjugateGradient: {"lr": (0.2, 2.0), "max_trials": TRIALS},
     optim.BFGS: {"lr": (0.05, 1.0), "batch_size": [128, 256, 512, 1024]},
     optim.LBFGS: {
         "lr": (0.2, 1.0),
@@ -36,6 +37,5 @@ SPACES: dict[type, SearchSpace] = {
 
 def of(optimizer: type) -> SearchSpace:
     """The class's own `search_space`, or else that of the nearest class that it derives from."""
-    return getattr(optimizer, "search_space", None) or next(
-        SPACES[c] for c in optimizer.__mro__ if c in SPACES
-    )
+    inherited = next(SPACES[parent] for parent in optimizer.__mro__ if parent in SPACES)
+    return getattr(optimizer, "search_space", None) or inherited

@@ -1,7 +1,5 @@
 """`trace`: run optimizers on a function, and draw what they did."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Callable, Sequence
 from os import PathLike
@@ -40,7 +38,7 @@ def trace(
     hessp: Callable[..., Any] | None = None,
     steps: int = 500,
     lr: float | None = None,
-) -> Trace:
+) -> "Trace":
     """Minimize `fun` from x0 with each optimizer, for at most `steps` iterations, and draw the runs.
 
     fun: returns a number f, or residuals r for f = ½‖r‖². It may also name a built-in problem.

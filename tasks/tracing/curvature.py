@@ -33,9 +33,7 @@ def spectra(landscape: Landscape, runs: Sequence[Run]) -> Picture:
         when = np.broadcast_to(iterations[:, None], eigenvalues.shape)
         for sign, marker, colour, label in ((1, "o", POSITIVE, "positive"), (-1, "x", NEGATIVE, "negative")):
             chosen = shown & (sign * eigenvalues > 0)
-            axes.plot(
-                when[chosen], sign * eigenvalues[chosen], marker, color=colour, markersize=4, label=label
-            )
+            axes.plot(when[chosen], abs(eigenvalues[chosen]), marker, color=colour, markersize=4, label=label)
         axes.set_title(title + ("" if shown.all() else "\n(eigenvalues too near 0 to measure are left out)"))
         count_on_x(axes, f"iteration of {run.label}")
     sizes = np.concatenate([line.get_ydata() for axes in panels for line in axes.lines])

@@ -23,9 +23,8 @@ def iterates_csv(runs: Sequence[Run]) -> bytes:
     writer.writerow(["optimizer", "iteration", *COLUMNS, *variables])
     for run in runs:
         for k, iterate in enumerate(run.result.history):
-            writer.writerow(
-                [csv_text(run.name), k, *(getattr(iterate, name) for name in COLUMNS), *iterate.x]
-            )
+            numbers = [getattr(iterate, name) for name in COLUMNS]
+            writer.writerow([csv_text(run.name), k, *numbers, *iterate.x])
     return text.getvalue().encode()
 
 

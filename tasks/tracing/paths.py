@@ -103,12 +103,10 @@ def _draw_path(axes: Axes, run: Run) -> Line2D:
 
 def _draw_trust_regions(axes: Axes, run: Run) -> None:
     """Around each iterate, the region ‖p‖ ≤ Δ from which its step was taken."""
+    colour = run.line["color"]
     for before, after in pairwise(run.result.history[: MAX_MARKED + 1]):
         if after.radius is not None:
-            circle = Circle(
-                before.x, after.radius, fill=False, color=run.line["color"], alpha=0.5, linewidth=0.7
-            )
-            axes.add_artist(circle)
+            axes.add_artist(Circle(before.x, after.radius, fill=False, color=colour, alpha=0.5, lw=0.7))
     if run.result.history[-1].radius is not None:
         axes.plot([], [], "o", color="grey", markerfacecolor="none", markersize=11, label="trust region")
 
@@ -123,7 +121,5 @@ def _draw_rejected_steps(axes: Axes, run: Run) -> None:
 
 def _draw_coordinates(axes: Axes, run: Run) -> None:
     for i, coordinate in enumerate(run.points.T):
-        axes.plot(
-            coordinate, marker="o", markersize=2, linewidth=1.2, color=f"C{i}", label=f"$x_{{{i + 1}}}$"
-        )
+        axes.plot(coordinate, "o-", markersize=2, linewidth=1.2, color=f"C{i}", label=f"$x_{{{i + 1}}}$")
     count_on_x(axes)

@@ -59,10 +59,9 @@ def _draw(top: Axes, bottom: Axes, landscape: Landscape, run: Run, iteration: in
     if isinstance(search, StrongWolfe):
         band = search.c2 * abs(start.slope)
         acceptable, rule = acceptable & (np.abs(slope) <= band), f"Wolfe, c₂ = {search.c2:g}"
+        label = "curvature: |φ′| ≤ c₂|φ′(0)|"
         for bound in (band, -band):
-            bottom.axhline(
-                bound, linestyle=":", color=BOUND, linewidth=1.2, label="curvature: |φ′| ≤ c₂|φ′(0)|"
-            )
+            bottom.axhline(bound, linestyle=":", color=BOUND, linewidth=1.2, label=label)
 
     for axes, curve in ((top, phi), (bottom, slope)):
         across = axes.get_xaxis_transform()
