@@ -20,6 +20,7 @@ class Trainable(ABC):
     model: Sequential
     backend: Backend
     counts: Counts
+    default_batch_size: int | None = 64
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -83,7 +83,7 @@ def descend(
     *,
     epochs: int = 1,
     steps: int | None = None,
-    batch_size: int | None = 64,
+    batch_size: int | Literal["auto"] | None = "auto",
     seed: int = 0,
     validation: Trainable | None = None,
     callback: Callback | None = None,
@@ -96,7 +96,11 @@ def descend(
     augment: Augment | None = None,
     history: History | None = None,
 ) -> History:
-    """`fit`, for an objective that is already made. Given a `history`, it goes on from there."""
+    """`fit`, for an objective that is already made. Given a `history`, it goes on from there.
+
+    By default a batch holds 64 samples of data, or all the points of `Equations`.
+    """
+    batch_size = objective.default_batch_size if batch_size == "auto" else batch_size
     require_whole(1, epochs=epochs, steps=steps, batch_size=batch_size, patience=patience)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"seed must be a whole number ≥ 0, not {seed!r}")

@@ -89,6 +89,10 @@ class Backend:
         """Row rN + n of `out` becomes the outer product of u[r, n] and v[n], flattened."""
         self.xp.multiply(u[:, :, :, None], v[:, None, :], out=out.reshape(*u.shape, v.shape[1]))
 
+    def outer_sums(self, u: Array, v: Array, out: Array) -> None:
+        """Row n of `out` becomes the sum over c of the outer products of u[c, n] and v[c, n], flattened."""
+        self.xp.matmul(u.transpose(1, 2, 0), v.transpose(1, 0, 2), out=out.reshape(*u.shape[1:], -1))
+
     def cholesky(self, a: Array) -> Callable[[Array], Array] | None:
         """b ↦ a⁻¹b, from a's lower triangle, which it may overwrite. None unless a is positive definite."""
         from scipy.linalg import get_lapack_funcs

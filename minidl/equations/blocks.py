@@ -10,7 +10,8 @@ With the value alone, this is `curvature.jacobian.Outer`. Here too, only the two
 
 from typing import NamedTuple
 
-from minidl.interfaces import Array, Operations
+from minidl.backends import Backend
+from minidl.interfaces import Array
 
 
 class OuterSum(NamedTuple):
@@ -21,19 +22,18 @@ class OuterSum(NamedTuple):
     def columns(self) -> int:
         return int(self.delta.shape[2] * (self.a.shape[2] + 1))
 
-    def write(self, backend: Operations, out: Array) -> None:
-        _, N, outputs = self.delta.shape
-        dW = out[:, :-outputs].reshape(N, outputs, -1)
-        backend.xp.matmul(self.delta.transpose(1, 2, 0), self.a.transpose(1, 0, 2), out=dW)
+    def write(self, backend: Backend, out: Array) -> None:
+        outputs = self.delta.shape[2]
+        backend.outer_sums(self.delta, self.a, out[:, :-outputs])
         out[:, -outputs:] = self.delta[0]
 
-    def times(self, backend: Operations, v: Array) -> Array:
+    def times(self, backend: Backend, v: Array) -> Array:
         outputs = self.delta.shape[2]
         dy = self.a @ v[:-outputs].reshape(outputs, -1).T
         dy[0] += v[-outputs:]
         return backend.xp.einsum("cno,cno->n", self.delta, dy)
 
-    def transpose_times(self, backend: Operations, z: Array, out: Array) -> None:
+    def transpose_times(self, backend: Backend, z: Array, out: Array) -> None:
         outputs, inputs = self.delta.shape[2], self.a.shape[2]
         dy = self.delta * z[:, None]
         out[:-outputs] = (dy.reshape(-1, outputs).T @ self.a.reshape(-1, inputs)).ravel()

@@ -28,7 +28,7 @@ class Carrier:
     """Carries the `wanted` derivatives through layers, along with the lower ones that they need."""
 
     def __init__(self, backend: Backend, wanted: Iterable[Order]) -> None:
-        self.backend, self.xp, wanted = backend, backend.xp, set(wanted)
+        self.backend, wanted = backend, set(wanted)
         needed = {(), *wanted, *((i,) for order in wanted for i in order)}
         self.orders = sorted(needed, key=lambda order: (len(order), order))
         place = self.orders.index
@@ -36,7 +36,7 @@ class Carrier:
         """For each second derivative, the places of aᵢⱼ, aᵢ and aⱼ in the stack."""
 
     def forward(self, layers: Sequence[tuple[Layer, Weights]], x: Array) -> Result:
-        a = self.xp.zeros((len(self.orders), *x.shape))
+        a = self.backend.xp.zeros((len(self.orders), *x.shape))
         a[0] = x
         for place, order in enumerate(self.orders):
             if len(order) == 1:
@@ -77,7 +77,7 @@ class Carrier:
             daᵢ  = s1·dyᵢ + s2·dyᵢⱼ·aⱼ, and likewise for j
             da   = s1·dy + s2·(Σ dyᵢ·aᵢ + Σ dyᵢⱼ·aᵢⱼ) + s3·Σ dyᵢⱼ·aᵢ·aⱼ
         """
-        s0, s1, s2, s3 = function(self.xp, a[0])
+        s0, s1, s2, s3 = function(self.backend.xp, a[0])
         y = s1 * a
         y[0] = s0
         for ij, i, j in self.second:
@@ -85,7 +85,7 @@ class Carrier:
 
         def backward(dy: Array) -> tuple[Array, list[OuterSum]]:
             da = s1 * dy
-            da[0] += s2 * self.xp.einsum("c...,c...->...", dy[1:], a[1:])
+            da[0] += s2 * self.backend.xp.einsum("c...,c...->...", dy[1:], a[1:])
             for ij, i, j in self.second:
                 s2_dy = s2 * dy[ij]
                 da[i] += s2_dy * a[j]
@@ -97,7 +97,7 @@ class Carrier:
 
     def rescale(self, layer: Rescale, w: Weights, a: Array) -> Result:
         """y = scale·(a − centre) + shift        yᵢ = scale·aᵢ        yᵢⱼ = scale·aᵢⱼ"""
-        value, scale = layer.forward(self.xp, w, a[0])
+        value, scale = layer.forward(self.backend.xp, w, a[0])
         y = scale * a
         y[0] = value
         return y, lambda dy: (scale * dy, [])

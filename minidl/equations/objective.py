@@ -29,6 +29,8 @@ class Equations(Trainable):
     their residuals, of shape (N,) or (N, R). It is plain NumPy on every backend, and it gets all N points.
     """
 
+    default_batch_size = None  # the residuals have no noise, and mini-batches would add some
+
     def __init__(self, model: Sequential, parts: Iterable[tuple[Any, ResidualFunction]]) -> None:
         if not isinstance(model, Sequential) or model.params.size == 0:
             raise TypeError(f"model must be a minidl.Sequential with weights, not a {type(model).__name__}")

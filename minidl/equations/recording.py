@@ -167,6 +167,7 @@ class Recording:
             arguments.append(np.stack(columns, axis=1).reshape(N, self.outputs, *shape))
         with np.errstate(all="ignore"):
             r = self.function(self.x.copy(), *arguments)
+        r = r.to_numpy() if hasattr(r, "to_numpy") else r  # data in a pandas column make the result one
         if type(r) is not np.ndarray or r.shape[:1] != (N,) or r.ndim > 2 or r.size == 0:
             found = f"shape {r.shape}" if type(r) is np.ndarray else f"a {type(r).__name__}"
             raise ValueError(f"{self.name} must return an array of shape ({N},) or ({N}, R), not {found}")

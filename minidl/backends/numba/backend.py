@@ -57,6 +57,7 @@ class NumbaBackend(Backend):
             PatchingStage.stage,
             matrices.matmul,
             matrices.outer_rows,
+            matrices.outer_sums,
             losses.program,
             cholesky.factor,
         ):
@@ -115,6 +116,12 @@ class NumbaBackend(Backend):
             return super().outer_rows(u, v, out)
         row_strides = strides(out)[0], *strides(u)[:2], strides(v)[0]
         matrices.outer_rows(*u.shape, v.shape[1], row_strides, out.itemsize)(out, u, v)
+
+    def outer_sums(self, u: Array, v: Array, out: Array) -> None:
+        plain = all(suits_kernels(a, 1) and a.dtype == out.dtype for a in (u, v))
+        if not (plain and len(u) <= 16 and out.size >= SMALL and out.strides[1] == out.itemsize):
+            return super().outer_sums(u, v, out)
+        matrices.outer_sums(*u.shape, v.shape[2], strides(out)[0], out.itemsize)(out, u, v)
 
     def cholesky(self, a: Array) -> Callable[[Array], Array] | None:
         if a.size < SMALL:

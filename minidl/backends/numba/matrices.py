@@ -94,3 +94,13 @@ def outer_rows(R: int, N: int, height: int, width: int, strides: Shape, itemsize
     )
     arguments = places, *map(argument, (1, 2, 3)), np.array([[0, width]]), height, width
     return Program.of_one_call(Call(moves.outer_rows, arguments, {}, R * N * height * width // 4), itemsize)
+
+
+@lru_cache(64)
+def outer_sums(C: int, N: int, height: int, width: int, stride: int, itemsize: int) -> Program:
+    """For the arrays (out, u, v). The rows of out have this stride, and u and v are contiguous."""
+    places = np.arange(N)[:, None] * [stride, height, width]
+    starts = np.arange(C)[:, None] * [N * height, N * width]
+    arguments = places, *map(argument, (1, 2, 3)), starts, np.array([[0, width]]), height, width
+    cost = C * N * height * (1 + width // 4)
+    return Program.of_one_call(Call(moves.outer_sums, arguments, {"terms": C}, cost), itemsize)

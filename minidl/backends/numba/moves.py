@@ -112,3 +112,28 @@ def outer_rows(
             factor, to = u.broadcast(u_row + i), out + out_row + i * width
             for column, count in columns.vectors():
                 (to + column).store(factor * (v + v_row + column).load(count), count)
+
+
+def outer_sums(
+    code: Code,
+    places: IntTable,
+    out: Memory,
+    u: Memory,
+    v: Memory,
+    starts: IntTable,
+    columns: IntTable,
+    height: Int,
+    width: Int,
+    *,
+    terms: int,
+) -> None:
+    """The same for a sum of outer products. `starts` has the offsets of each term in u and in v."""
+    for out_row, u_row, v_row in places:
+        us = [u + u_row + starts[2 * c] for c in range(terms)]
+        for column, count in columns.vectors():
+            vs = [(v + v_row + starts[2 * c + 1] + column).load(count) for c in range(terms)]
+            for i in code.range(0, height):
+                total = us[0].broadcast(i) * vs[0]
+                for u_c, v_c in zip(us[1:], vs[1:]):
+                    total = code.math("fmuladd", u_c.broadcast(i), v_c, total)
+                (out + out_row + i * width + column).store(total, count)

@@ -1,3 +1,4 @@
+import copy
 from functools import cache
 
 import numpy as np
@@ -128,8 +129,15 @@ def test_every_optimizer_descends_and_the_device_agrees(name, batch_size, cupy):
 
 def test_lm_solves_an_equation_to_many_digits(backend):
     problem, t = decay(backend, 10), np.linspace(0, 1, 50)[:, None]
-    dl.descend(problem, optim.LevenbergMarquardt(rule="gain-ratio"), steps=100, batch_size=None)
+    dl.descend(problem, optim.LevenbergMarquardt(geodesic=True), steps=50)
     assert_close(problem.model(t), np.exp(-t), 1e-5)
+
+
+def test_the_default_is_the_full_batch_and_a_copy_is_independent():
+    problem = dl.Equations(decay().model, [(np.linspace(0, 1, 200)[:, None], lambda t, u, du, d2u: u - t)])
+    twin, before = copy.deepcopy(problem), problem.value(problem.model.params)
+    assert dl.descend(twin, optim.Adam(), steps=2).steps_per_epoch == 1
+    assert twin.value(twin.model.params) < before == problem.value(problem.model.params)
 
 
 def test_a_run_that_blows_up_has_diverged():

@@ -32,3 +32,13 @@ def test_the_kernel_refuses_a_matrix_that_is_not_positive_definite(place, entry)
 def test_the_gram_matrix_of_long_rows_with_gaps_between_them():
     J = np.random.default_rng(0).normal(size=(300, 530))[:, :523]
     np.testing.assert_allclose(np.tril(FAST.gram(J.T)), np.tril(J.T @ J), atol=1e-11)
+
+
+@pytest.mark.parametrize(("height", "width"), [(1, 20), (9, 2), (5, 8), (7, 19)])
+def test_sums_of_outer_products_touch_only_their_own_columns(height, width):
+    rng = np.random.default_rng(0)
+    u, v = rng.normal(size=(5, 301, height)), rng.normal(size=(5, 301, width))
+    out = np.zeros((301, height * width + 2))
+    FAST.outer_sums(u, v, out[:, 1:-1])
+    expected = np.einsum("cni,cnj->nij", u, v).reshape(301, -1)
+    np.testing.assert_allclose(out, np.pad(expected, ((0, 0), (1, 1))), atol=1e-13)
