@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from minidl.interfaces import Operations, Shape
-from minidl.layers import BUILT_IN, Conv2d, Layer, Residual, Weights
+from minidl.layers import BUILT_IN, AvgPool2d, Conv2d, Layer, MaxPool2d, Residual, Weights
 from minidl.layers.probe import probe
+
+WINDOWED = Conv2d, AvgPool2d, MaxPool2d
+"""Their plain code copies every window, and their kernels copy none."""
 
 
 class Layout(NamedTuple):
@@ -35,7 +38,7 @@ def find_layout(
             else:
                 known = type(layer) in BUILT_IN and layer.output_shape(shape)
                 output = known or probe(backend, layer, shape)
-                cached = 0 if type(layer) is Conv2d and fused(layer) else layer.cache_size(shape)
+                cached = 0 if type(layer) in WINDOWED and fused(layer) else layer.cache_size(shape)
                 stored = layer.row_size(weights, shape)
         except ValueError as error:
             raise ValueError(f"layer {i} ({type(layer).__name__}): {error}") from None

@@ -15,6 +15,7 @@ from importlib.util import module_from_spec
 
 import numpy as np
 import scipy.linalg
+from numpy.lib.stride_tricks import as_strided
 
 UFUNCS = """abs absolute add arctan cos divide equal exp expm1 floor greater isfinite isinf isnan less log
     log1p logaddexp logical_and logical_not logical_or matmul maximum minimum multiply negative power sign
@@ -32,11 +33,13 @@ FROM_NUMPY = "bool_ dtype finfo float32 float64 inf int32 int64 nan newaxis pi"
 KEYWORDS = "atol axes axis copy ddof dtype equal_nan full_matrices k keepdims ord order out rtol"
 TAKING_OTHERS = """arange concatenate copyto diag einsum empty empty_like eye full full_like hstack linspace
     ones ones_like stack tile vstack where zeros zeros_like"""  # Their first argument may be no device array.
+VIEWS = "as_strided ascontiguousarray astype broadcast_to moveaxis ravel reshape swapaxes transpose"
 WAITING = {"nonzero", "unique"}  # The size of their result depends on the values.
 
 
 @dataclass
 class Traffic:
+    operations: int = 0  # and assignments: each is at least one launch. Making a view is none.
     waits: int = 0
     uploaded_bytes: int = 0
     downloaded_bytes: int = 0
@@ -80,6 +83,7 @@ class ndarray:
         return ndarray(self._data[host_index(index)])
 
     def __setitem__(self, index, value):
+        traffic.operations += 1
         self._data[host_index(index)] = operand(value)
 
     def __format__(self, spec):
@@ -126,7 +130,11 @@ def call(function, *arguments, **keywords):
     else:
         arguments = unwrap(arguments)
     with np.errstate(all="ignore"):  # A device has no floating-point warnings.
-        return wrap(function(*arguments, **{name: unwrap(value) for name, value in keywords.items()}))
+        result = function(*arguments, **{name: unwrap(value) for name, value in keywords.items()})
+    traffic.operations += not (
+        function.__name__ in VIEWS.split() and np.may_share_memory(result, arguments[0])
+    )
+    return wrap(result)
 
 
 def on_device(function):
@@ -223,6 +231,7 @@ def solve(a, b):
 
 
 def solve_triangular(a, b, trans=0, lower=False):
+    traffic.operations += 1
     (trsm,) = scipy.linalg.get_blas_funcs(["trsm"], [unwrap(a)])
     x = trsm(1, unwrap(a), unwrap(b).reshape(len(b), -1), lower=lower, trans_a=trans in (1, "T"))
     return ndarray(x.reshape(b.shape))
@@ -248,6 +257,7 @@ cupy = module(
     **{name: partial(call, getattr(np, name)) for name in UFUNCS.split()},
     **{name: getattr(np, name) for name in FROM_NUMPY.split()},
     ndarray=ndarray,
+    lib=module("cupy.lib", stride_tricks=module("cupy.lib.stride_tricks", as_strided=on_device(as_strided))),
     asarray=asarray,
     array=lambda obj, dtype=None: asarray(obj, dtype).copy(),
     asnumpy=lambda a: a.get() if isinstance(a, ndarray) else np.asarray(a),

@@ -88,7 +88,9 @@ class Linearization:
             step = R if whole else self.budget.rows_at_once(len(part.r), dense)
             for start in range(0, R, step):
                 rows = range(start, min(start + step, R))
-                unit_vectors = (xp.zeros_like(part.r) + (xp.arange(R) == k) for k in rows)
+                unit_vectors = (
+                    xp.broadcast_to(e, part.r.shape) for e in xp.eye(len(rows), R, start, part.r.dtype)
+                )
                 J = self.network.jacobian(
                     self.w, part.caches, list(map(part.S.transpose_times, unit_vectors))
                 )

@@ -15,7 +15,7 @@ import numpy as np
 
 from minidl.interfaces import Array, ArrayModule, Shape
 from minidl.layers.base import Layer, Weights, require_sizes, uniform_init
-from minidl.layers.windows import taps, window_counts
+from minidl.layers.windows import fold, window_counts, windows, zero_images
 
 
 class Cache(NamedTuple):
@@ -82,28 +82,25 @@ class Conv2d(Layer):
         Xt = xp.ascontiguousarray(cache.X.reshape(len(cache.X), -1, N).T)  # (N, windows, C·k·k)
         return {"weight": (dY @ Xt).reshape(N, *w["weight"].shape), "bias": dY.sum(axis=2)}
 
-    # Between images and columns. The samples run innermost in memory, so that copies are long runs.
-
     def unfold(self, xp: ArrayModule, x: Array) -> Array:
         """Images (N, C, H, W) to X."""
-        padded, inside = self.padded_zeros(xp, x.shape, x.dtype)
-        inside[...] = x
-        windows = [padded[tap] for tap in taps(padded.shape[1:], self.kernel_size, self.stride)]
-        X = xp.stack([window.transpose(1, 2, 3, 0) for window in windows], axis=1)  # (C, k·k, H', W', N)
-        return X.reshape(self.in_channels * len(windows), -1)
+        padded = zero_images(xp, self.padded(x.shape), x.dtype)
+        self.inside(padded)[...] = x
+        X = windows(xp, padded, self.kernel_size, self.stride)
+        return X.reshape(self.in_channels * self.kernel_size**2, -1)
 
     def fold(self, xp: ArrayModule, dX: Array, shape: Shape) -> Array:
         """The transpose of `unfold`."""
-        padded, inside = self.padded_zeros(xp, shape, dX.dtype)
-        by_tap = dX.reshape(self.in_channels, self.kernel_size**2, -1)
-        for t, tap in enumerate(taps(padded.shape[1:], self.kernel_size, self.stride)):
-            padded[tap] += self.as_images(by_tap[:, t], shape)
-        return inside
+        k, counts = self.kernel_size, window_counts(shape[1:], self.kernel_size, self.stride, self.padding)
+        parts = dX.reshape(self.in_channels, k, k, *counts, shape[0])
+        return self.inside(fold(xp, parts, self.padded(shape), self.stride))
 
-    def padded_zeros(self, xp: ArrayModule, shape: Shape, dtype: object) -> tuple[Array, Array]:
-        (N, C, H, W), p = shape, self.padding
-        padded = xp.zeros((C, H + 2 * p, W + 2 * p, N), dtype).transpose(3, 0, 1, 2)
-        return padded, padded[:, :, p : p + H, p : p + W]
+    def padded(self, shape: Shape) -> Shape:
+        return *shape[:2], shape[2] + 2 * self.padding, shape[3] + 2 * self.padding
+
+    def inside(self, padded: Array) -> Array:
+        p = self.padding
+        return padded[:, :, p : -p or None, p : -p or None]
 
     def as_images(self, Y: Array, input_shape: Shape) -> Array:
         down, across = window_counts(input_shape[1:], self.kernel_size, self.stride, self.padding)

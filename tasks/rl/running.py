@@ -71,7 +71,7 @@ def run(
     game = _scaled_for(game, model, checkpoint)
     dqn = DQN(game, model, optimizer, _dqn_settings(settings, preset(game).agent), settings.seed)
     best, log, w_start = game.on_observations(model), Log(), model.params.copy()
-    state = dqn.state() | {"best": best.params, "log": log}
+    state: dict[str, Any] = dqn.state() | {"best": best.params, "log": log}
     if checkpoint and checkpoint.restore(model.backend, **state):
         dqn.resume()
 

@@ -11,6 +11,7 @@ import pytest
 import minidl as dl
 from minidl import optim
 from minidl.curvature.linear import factor_shifted
+from minidl.tasks import networks
 from tests import fake_cupy
 
 RNG = np.random.default_rng(0)
@@ -78,6 +79,16 @@ def test_every_optimizer_follows_the_reference_through_fit(cupy, name):
 @pytest.mark.parametrize("name", FIRST_ORDER)
 def test_a_first_order_step_never_waits(stand_in, name):
     assert_never_waits(optim.make(name), objective("cupy"))
+
+
+@pytest.mark.parametrize(("name", "most"), [("sgd", 102), ("lm", 585)])
+def test_a_step_on_cifar10_makes_few_launches(stand_in, name, most):
+    model = dl.Sequential(networks.layers("cifar10"), backend="cupy")
+    x = np.random.default_rng(0).normal(size=(8, 3, 32, 32))
+    f, optimizer = dl.Objective(model, dl.CrossEntropy(), x, np.arange(8)), optim.make(name)
+    before = fake_cupy.traffic.operations
+    optimizer.step(f, model.params)
+    assert fake_cupy.traffic.operations - before <= most  # the LM step tries two values of λ
 
 
 @pytest.mark.parametrize("name", ["cg", "lbfgs"])
@@ -205,7 +216,7 @@ def test_a_gram_matrix_with_nan_gives_an_invalid_step(backend):
 def test_the_stand_in_offers_only_what_cupy_has():
     real = pytest.importorskip("cupy", reason="CuPy is not installed (this test needs no GPU)")
     cupyx = pytest.importorskip("cupyx")
-    for module in (fake_cupy.cupy, fake_cupy.cupy.linalg, fake_cupy.cupy.cuda):
+    for module in (fake_cupy.cupy, *(m for name, m in fake_cupy.MODULES.items() if name.startswith("cupy."))):
         real_module = reduce(getattr, module.__name__.split(".")[1:], real)
         assert [name for name in vars(module) if not hasattr(real_module, name)] == []
     assert "linalg" in inspect.signature(cupyx.errstate).parameters
