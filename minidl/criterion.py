@@ -13,7 +13,7 @@ from minidl.interfaces import Array, Scalar, Shape
 from minidl.losses import Loss, along
 
 
-class Residuals(NamedTuple):
+class LeastSquares(NamedTuple):
     """The loss of some samples as ½‖r + S dz‖², plus a constant."""
 
     S: Factor
@@ -66,7 +66,7 @@ class Criterion:
         """The Hessian of `total` in z, times v."""
         return self.like(z, self.loss.hvp(self.xp, *self.arguments(z, y), v.reshape(-1, z.shape[-1])), "hvp")
 
-    def residuals(self, z: Array, y: Array, one_row: bool) -> Residuals:
+    def residuals(self, z: Array, y: Array, one_row: bool) -> LeastSquares:
         rows, y = self.arguments(z, y)
         S: Factor
         if one_row:
@@ -78,13 +78,13 @@ class Criterion:
         if isinstance(S, Matrices):
             self.checked(S.S, (*r.shape, z.shape[-1]), "residuals: S")
         if z.ndim == 2:
-            return Residuals(S, r)
+            return LeastSquares(S, r)
         N, T, K = z.shape
         if one_row:  # one row for the whole sequence, along its gradient
             gradients = S.transpose_times(r).reshape(N, T * K) / T
             row, r = along(self.xp, gradients, self.xp.sqrt((r * r).reshape(N, T).mean(axis=1)))
-            return Residuals(Sequences(Matrices(row), N, z.shape, 1.0), r)
-        return Residuals(Sequences(S, N * T, z.shape, 1 / math.sqrt(T)), r.reshape(N, -1) / math.sqrt(T))
+            return LeastSquares(Sequences(Matrices(row), N, z.shape, 1.0), r)
+        return LeastSquares(Sequences(S, N * T, z.shape, 1 / math.sqrt(T)), r.reshape(N, -1) / math.sqrt(T))
 
     def arguments(self, z: Array, y: Array) -> tuple[Array, Array]:
         if z.ndim == 3:

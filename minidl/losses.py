@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from minidl.curvature.factors import Differences, Factor, Matrices, Scaling
+from minidl.curvature.factors import Deviations, Factor, Matrices, Scaling
 from minidl.differences import derivative_along
 from minidl.interfaces import Array, ArrayModule, Shape
 from minidl.overrides import reset_outdated
@@ -119,7 +119,7 @@ class CrossEntropy(Loss):
         """S = diag(√p)(I − 1pᵀ)."""
         p = softmax(xp, z)
         root = xp.sqrt(xp.maximum(p, 1e-20))  # the floor keeps r finite; it cancels in Sᵀr
-        return Differences(root, p), (p - one_hot(xp, y, z.shape[1], z.dtype)) / root
+        return Deviations(root, p), (p - one_hot(xp, y, z.shape[1], z.dtype)) / root
 
     def one_residual(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         """r = ‖∇ℓ‖, which unlike √(2ℓ) stays bounded on a confident mistake."""
@@ -168,7 +168,7 @@ class Hinge(Loss):
     def factored_residuals(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Factor, Array]:
         self.require_curvature()
         (m, right), root = self.margins(xp, z, y), math.sqrt(2 / z.shape[1])
-        return Differences(root * xp.sign(m), right), root * m
+        return Deviations(root * xp.sign(m), right), root * m
 
     def one_residual(self, xp: ArrayModule, z: Array, y: Array) -> tuple[Array, Array]:
         self.require_curvature()

@@ -2,14 +2,23 @@
 
 import functools
 import importlib.util
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from minidl.tasks import data
 
 T = TypeVar("T")
+
+Choices = list[list[dict[str, Any]]]
+"""A peer's settings to try, as groups of alternatives. The first of each is our guess at the fastest."""
+
+
+def alternatives(**values: Iterable[Any]) -> list[dict[str, Any]]:
+    """Every combination of the values of these settings."""
+    return [dict(zip(values, combination)) for combination in itertools.product(*values.values())]
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ A contender is one of minidl's backends, or a peer: another library that can do 
 
 import functools
 import importlib
-import itertools
 import math
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -20,7 +19,7 @@ import minidl as dl
 from minidl.bench.harness.case import RULES, Case, Workload
 from minidl.bench.harness.networks import gradient_flops, network
 from minidl.bench.harness.process import isolated, peak_megabytes
-from minidl.bench.harness.suite import Options, Skipped, require
+from minidl.bench.harness.suite import Choices, Options, Skipped, require
 from minidl.interfaces import Array
 
 PEERS = {"PyTorch": "torch", "JAX": "jax"}
@@ -30,14 +29,6 @@ BLOCK_SECONDS = 0.02  # long enough that reading the clock and waiting for a GPU
 COMPARED_ENTRIES = 100_000
 # In float32, rounding switches a few ReLUs and pooling maxima, and hides small changes of large weights.
 TOLERANCE = {"float32": 2e-2, "float64": 1e-8}
-
-Choices = list[list[dict[str, Any]]]
-"""A peer's settings to try, as groups of alternatives. The first of each is our guess at the fastest."""
-
-
-def alternatives(**values: Iterable[Any]) -> list[dict[str, Any]]:
-    """Every combination of the values of these settings."""
-    return [dict(zip(values, combination)) for combination in itertools.product(*values.values())]
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """One step of Levenberg-Marquardt with geodesic acceleration, compiled by JAX as one function."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -13,10 +11,10 @@ import minidl as dl
 from minidl.bench.harness.case import Workload
 from minidl.equations.curvature import DIFFERENCE
 from minidl.stages import split
-from minidl.tasks.equations.problems import BuiltInEquation
+from minidl.tasks.equations.problems import PDE
 
 
-def prepare(name: str, problem: BuiltInEquation, model: dl.Sequential, damping: float) -> Workload:
+def prepare(name: str, problem: PDE, model: dl.Sequential, damping: float) -> Workload:
     jax.config.update("jax_enable_x64", True)
     points = [jnp.asarray(x) for x, _ in problem.parts]
 

@@ -1,7 +1,5 @@
 """The built-in equations in PyTorch, solved in the usual way: Adam, and then L-BFGS."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import time
@@ -12,7 +10,8 @@ from typing import Any
 import torch
 
 import minidl as dl
-from minidl.tasks.equations.problems import BuiltInEquation
+from minidl.bench.peers.torch_layers import translate
+from minidl.tasks.equations.problems import PDE
 
 ADAM_STEPS, ADAM_LR = 1000, 1e-2
 MEMORY, ITERATIONS = 100, 50
@@ -20,17 +19,9 @@ LOSS_FACTOR = 1e8
 """PyTorch's L-BFGS drops each pair with sᵀy < 1e-10, which would stop it early on a small loss."""
 
 
-def objective(name: str, problem: BuiltInEquation, model: dl.Sequential) -> tuple[Any, Callable[[], Any]]:
+def objective(name: str, problem: PDE, model: dl.Sequential) -> tuple[Any, Callable[[], Any]]:
     """A copy of the model, and its loss. Terms without u are computed once, as in minidl."""
-    net = torch.nn.Sequential(
-        *(
-            torch.nn.Linear(layer.in_features, layer.out_features)
-            if isinstance(layer, dl.Dense)
-            else torch.nn.Tanh()
-            for layer in model.layers
-        )
-    ).double()
-    net.load_state_dict({key: torch.from_numpy(a) for key, a in model.state_dict().items()})
+    net = translate(model)
     x, edge = (torch.tensor(points) for points, _ in problem.parts)
     source, start = 2 * math.pi**2 * torch.sin(math.pi * x).prod(1), -torch.sin(math.pi * edge[:, 0])
     x.requires_grad_()
@@ -53,7 +44,7 @@ def objective(name: str, problem: BuiltInEquation, model: dl.Sequential) -> tupl
     return net, loss
 
 
-def train(name: str, problem: BuiltInEquation, model: dl.Sequential) -> Iterator[float]:
+def train(name: str, problem: PDE, model: dl.Sequential) -> Iterator[float]:
     """Every few iterations, put the weights into `model` and yield the seconds of training so far."""
     net, loss = objective(name, problem, model)
     weights = list(net.parameters())

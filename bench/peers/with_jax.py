@@ -11,8 +11,7 @@ from jax import numpy as jnp
 import minidl as dl
 from minidl.bench.harness.case import RULES, Case, Workload
 from minidl.bench.harness.networks import network
-from minidl.bench.harness.suite import Options, Skipped
-from minidl.bench.harness.timing import Choices, alternatives
+from minidl.bench.harness.suite import Choices, Options, Skipped, alternatives
 from minidl.interfaces import Array
 
 

@@ -9,8 +9,7 @@ from torch.nn import functional
 import minidl as dl
 from minidl.bench.harness.case import LBFGS_ITERATIONS, LM_DAMPING, RULES, Case, Workload, direction
 from minidl.bench.harness.networks import network
-from minidl.bench.harness.suite import Options, Skipped, require
-from minidl.bench.harness.timing import Choices, alternatives
+from minidl.bench.harness.suite import Choices, Options, Skipped, alternatives, require
 from minidl.bench.peers.torch_layers import ATTENTIONS, translate
 from minidl.interfaces import Array
 from minidl.layers.composite import nested

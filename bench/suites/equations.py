@@ -1,7 +1,5 @@
 """LM on differential equations: the time to an error against PyTorch, and one step against JAX."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 
@@ -15,7 +13,7 @@ from minidl.bench.harness.suite import Options, Skipped, require
 from minidl.bench.harness.timing import PEER_ENVIRONMENT, repeat
 from minidl.bench.suites.more_equations import MORE
 from minidl.interfaces import Array
-from minidl.tasks.equations.problems import PROBLEMS, BuiltInEquation
+from minidl.tasks.equations.problems import PDE, PROBLEMS
 from minidl.tasks.reports.table import Row, Table
 
 TARGETS = {"poisson": (1e-4, 1e-7), "burgers": (3e-3, 1e-5)} | dict.fromkeys(MORE, (1e-6,))
@@ -47,7 +45,7 @@ def suite(options: Options) -> Table:
     return Table("Differential equations", rows, note)
 
 
-def _start(name: str) -> tuple[BuiltInEquation, dl.Sequential]:
+def _start(name: str) -> tuple[PDE, dl.Sequential]:
     problem = (PROBLEMS | MORE)[name]()
     return problem, dl.Sequential(problem.layers(), dtype="float64")
 

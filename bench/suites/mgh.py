@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from statistics import geometric_mean
 from typing import Any
 
@@ -97,16 +97,13 @@ def columns(sides: Mapping[str, Counts]) -> dict[str, Row]:
     return rows
 
 
-def race(
-    *methods: str, options: Options | None = None, count: Sequence[str] = ("fun", "jac", "hess")
-) -> Table:
-    """These methods beside SciPy's. `count` names the functions whose calls are added up."""
-    options = options or Options()
+def race(methods: Collection[str], options: Options) -> Table:
+    """These methods beside SciPy's."""
     problems = {name: problem for name, problem in PROBLEMS.items() if options.only in name}
 
     def counts(method: str, scipy: bool) -> Counts:
         found = {name: evaluations(problem, method, scipy) for name, problem in problems.items()}
-        return {name: sum(calls[kind] for kind in count) if calls else None for name, calls in found.items()}
+        return {name: calls.total() if calls else None for name, calls in found.items()}
 
     rows: dict[str, Row] = {}
     for method in methods:
@@ -116,24 +113,23 @@ def race(
         for name, row in columns(sides).items():
             rows.setdefault(name, {}).update(row)
     together = all(method in GRADIENT_METHODS for method in methods)
-    what = (
-        "Calls for f and its gradient" if together else "Calls for f, the gradient and the Hessian, added up"
-    )
+    what = "f and its gradient" if together else "f, the gradient and the Hessian, added up"
     note = (
-        f"{what}, from the standard start until no gradient entry exceeds {GTOL:g}, within {BUDGET:,} calls "
-        "for f. Both sides get the same derivatives. Each mean is over the problems that both sides solve."
+        f"Calls for {what}, from the standard start until no gradient entry exceeds {GTOL:g}, within "
+        f"{BUDGET:,} calls for f. Both sides get the same derivatives. Each mean is over the problems that "
+        "both sides solve."
     )
     return Table("Moré-Garbow-Hillstrom problems 1–18", rows, note)
 
 
 def suite(options: Options) -> Table:
     """CG, BFGS and L-BFGS."""
-    return race(*GRADIENT_METHODS, options=options)
+    return race(GRADIENT_METHODS, options)
 
 
 def newton(options: Options) -> Table:
     """Newton's method, the trust regions and their relatives."""
-    return race(*NEWTON_METHODS, options=options)
+    return race(NEWTON_METHODS, options)
 
 
 def fits(options: Options) -> Table:

@@ -6,12 +6,10 @@ import numpy as np
 
 from minidl.equations.recording import ResidualFunction
 from minidl.interfaces import Array
-from minidl.tasks.equations.problems import BuiltInEquation
+from minidl.tasks.equations.problems import PDE
 
 
-def on_the_square(
-    title: str, pde: ResidualFunction, exact: Callable[[Array], Array], sides: int
-) -> BuiltInEquation:
+def on_the_square(title: str, pde: ResidualFunction, exact: Callable[[Array], Array], sides: int) -> PDE:
     """The solution is given on the left, right and bottom sides, and with 4 sides also at the top."""
     rng = np.random.default_rng(3)
     inside, edge = rng.random((700, 2)), rng.random((4, 200 // sides, 2))
@@ -21,12 +19,10 @@ def on_the_square(
         return u - exact(x).reshape(u.shape)
 
     parts = [(inside, pde), (edge[:sides].reshape(-1, 2), boundary)]
-    return BuiltInEquation(
-        title, {"x": (0, 1), "y": (0, 1)}, (2, 20, 20, exact(inside)[0].size), parts, exact
-    )
+    return PDE(title, {"x": (0, 1), "y": (0, 1)}, (2, 20, 20, exact(inside)[0].size), parts, exact)
 
 
-def heat() -> BuiltInEquation:
+def heat() -> PDE:
     def exact(x: Array) -> Array:
         return np.sin(np.pi * x[:, 0]) * np.exp(-0.2 * np.pi**2 * x[:, 1])
 
@@ -36,7 +32,7 @@ def heat() -> BuiltInEquation:
     return on_the_square("heat", pde, exact, sides=3)
 
 
-def minimal_surface() -> BuiltInEquation:
+def minimal_surface() -> PDE:
     """Scherk's surface. The equation is nonlinear, and has a mixed derivative."""
 
     def exact(x: Array) -> Array:
@@ -49,7 +45,7 @@ def minimal_surface() -> BuiltInEquation:
     return on_the_square("minimal surface", pde, exact, sides=4)
 
 
-def navier_stokes() -> BuiltInEquation:
+def navier_stokes() -> PDE:
     """Kovasznay's flow at Re = 40: a system for two velocities and the pressure."""
     rate = 20 - np.sqrt(400 + 4 * np.pi**2)
 

@@ -45,7 +45,7 @@ def robot_arm(samples: int, random_state: int) -> tuple[Array, Array]:
     return x, np.column_stack([hand.real, hand.imag])
 
 
-class Problem(NamedTuple):
+class Regression(NamedTuple):
     make: Callable[..., Any]
     samples: int
     """For training. The rest are for the test."""
@@ -54,18 +54,20 @@ class Problem(NamedTuple):
 
 
 PROBLEMS = {
-    "Friedman 1, very noisy": Problem(partial(datasets.make_friedman1, noise=5), 100, splits=8),
-    "linear, very noisy": Problem(partial(datasets.make_regression, n_features=20, noise=200), 100, splits=8),
-    "Friedman 2, noisy": Problem(partial(datasets.make_friedman2, noise=125), 200, splits=5),
-    "Friedman 3, noisy": Problem(partial(datasets.make_friedman3, noise=0.1), 200, splits=5),
-    "diabetes": Problem(diabetes, 331, splits=5),
-    "sparse linear, noisy": Problem(datasets.make_sparse_uncorrelated, 500, splits=2),
-    "Friedman 1, noisy": Problem(partial(datasets.make_friedman1, noise=1), 3000),
-    "sinc, clean": Problem(sinc, 200, splits=3, clean=True),
-    "bumps, clean": Problem(bumps, 500, splits=2, clean=True),
-    "robot arm, clean": Problem(robot_arm, 1000, clean=True),
-    "Friedman 2, clean": Problem(datasets.make_friedman2, 2000, clean=True),
-    "Friedman 1, clean": Problem(datasets.make_friedman1, 20_000, clean=True),
+    "Friedman 1, very noisy": Regression(partial(datasets.make_friedman1, noise=5), 100, splits=8),
+    "linear, very noisy": Regression(
+        partial(datasets.make_regression, n_features=20, noise=200), 100, splits=8
+    ),
+    "Friedman 2, noisy": Regression(partial(datasets.make_friedman2, noise=125), 200, splits=5),
+    "Friedman 3, noisy": Regression(partial(datasets.make_friedman3, noise=0.1), 200, splits=5),
+    "diabetes": Regression(diabetes, 331, splits=5),
+    "sparse linear, noisy": Regression(datasets.make_sparse_uncorrelated, 500, splits=2),
+    "Friedman 1, noisy": Regression(partial(datasets.make_friedman1, noise=1), 3000),
+    "sinc, clean": Regression(sinc, 200, splits=3, clean=True),
+    "bumps, clean": Regression(bumps, 500, splits=2, clean=True),
+    "robot arm, clean": Regression(robot_arm, 1000, clean=True),
+    "Friedman 2, clean": Regression(datasets.make_friedman2, 2000, clean=True),
+    "Friedman 1, clean": Regression(datasets.make_friedman1, 20_000, clean=True),
 }
 
 
@@ -85,7 +87,7 @@ def peer(**settings: Any) -> Any:
     return TransformedTargetRegressor(network, transformer=StandardScaler())
 
 
-def measure(regressor: Callable[..., Any], problem: Problem) -> tuple[float, float]:
+def measure(regressor: Callable[..., Any], problem: Regression) -> tuple[float, float]:
     """The test RMSE and the seconds of a fit, as means over the splits."""
     errors, seconds = [], []
     for seed in range(problem.splits):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minidl.backends import Backend
-from minidl.checks.calls import Arrays, CheckFailure, Function, to_host
+from minidl.checks.calls import Arrays, CheckFailure, Differentiable, to_host
 from minidl.checks.matching import Input, match
 from minidl.checks.nested import is_numbers, leaves, with_leaves
 from minidl.checks.report import CheckReport
@@ -51,7 +51,7 @@ class Arguments:
         """The gradients in what `function` returned, under the names of their inputs."""
         return {x.name: gradient for x, gradient in match(self.inputs, result, function).items()}
 
-    def find_required(self, function: Function, keywords: set[str]) -> None:
+    def find_required(self, function: Differentiable, keywords: set[str]) -> None:
         """Each float array that affects the output needs a gradient, except masks, targets and settings."""
         floats = [x for x in self.inputs if self.is_array(x.value) and x.kind in "fc"]
         start = {x.name: x.array for x in floats}
@@ -64,7 +64,7 @@ class Arguments:
             x.is_weight = not (is_unused or _is_mask(a) or CONSTANT_NAMES.search(str(x.path[-1])))
             x.required = x.is_weight and x.path[0] not in settings
 
-    def variables(self, function: Function, gradients: Arrays, report: CheckReport) -> Arrays:
+    def variables(self, function: Differentiable, gradients: Arrays, report: CheckReport) -> Arrays:
         """The inputs for which there is a gradient. The report lists the others as skipped."""
         point, backward = {}, function.names[1]
         answered = {x.path[:-1] for x in self.inputs if len(x.path) > 1 and x.name in gradients}
@@ -90,7 +90,7 @@ class Arguments:
             raise CheckFailure(f"{backward} returned no gradient for {', '.join(gradients)}")
         return point
 
-    def _can_vary(self, function: Function, x: Input) -> bool:
+    def _can_vary(self, function: Differentiable, x: Input) -> bool:
         if x.array is None or x.kind in "fc":
             return x.array is not None
         return _holds(lambda: function.output({x.name: x.array.astype(float)}) is not None)

@@ -37,7 +37,7 @@ def reporting(title: str) -> Iterator[CheckReport]:
 
 
 @dataclass
-class Function:
+class Differentiable:
     """A function of named arrays, with its derivative in reverse mode. Its methods use NumPy arrays.
 
     If `forward` returns several arrays in a container, the methods see them joined into one flat array.

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from minidl.checks.slopes import EPS, EPS32, Differences, Slope, level_of, most_accurate
+from minidl.checks.slopes import EPS, EPS32, Quotients, Slope, level_of, most_accurate
 from minidl.interfaces import Array
 
 ONE_BY_ONE = 64
@@ -23,7 +23,7 @@ Verdict = Literal["right", "wrong", "kink", "too small"]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class SlopeCheck:
     """The claimed and the measured derivative: in one entry, or along a direction through several."""
 
     entries: Array
@@ -79,13 +79,13 @@ class ArrayCheck:
         self.terms = self.gradient * self.direction
         self.largest = float(np.abs(self.gradient * entry_sizes(self.x)).max())
 
-    def run(self) -> list[Comparison]:
+    def run(self) -> list[SlopeCheck]:
         size = self.x.size
         if size <= ONE_BY_ONE:
             return [self._compare_entry(i) for i in range(size)]
         # Each group holds entries of similar size, so that large ones cannot hide an error in small ones.
         groups = np.array_split(np.argsort(np.abs(self.terms)), GROUPS)
-        results: list[Comparison] = []
+        results: list[SlopeCheck] = []
         wrong: list[int] = []
         while groups and len(wrong) < ENOUGH_WRONG:
             entries = np.sort(groups.pop())
@@ -98,10 +98,10 @@ class ArrayCheck:
             results.append(single if single and single.verdict in ("wrong", "kink") else result)
         return results
 
-    def _compare_entry(self, index: int) -> Comparison:
+    def _compare_entry(self, index: int) -> SlopeCheck:
         return self._compare(np.array([index]))[0]
 
-    def _compare(self, entries: Array) -> tuple[Comparison, int | None]:
+    def _compare(self, entries: Array) -> tuple[SlopeCheck, int | None]:
         """Compare along these entries. If several disagree together, also return the likeliest cause."""
         terms = self.terms[entries]
         claimed, length = float(terms.sum()), norm(terms)
@@ -126,7 +126,7 @@ class ArrayCheck:
         unit = 1.0 if several else float(self.direction[entries[0]])
         precision = margin / length if length and verdict != "kink" else math.inf
         values = claimed / unit, slope.value / unit, margin / abs(unit)
-        return Comparison(entries, *values, error, verdict, precision), suspect
+        return SlopeCheck(entries, *values, error, verdict, precision), suspect
 
     def _rounding_of_claim(self, entries: Array) -> float:
         """The gradient is rounded too: a small entry is often a difference of much larger terms."""
@@ -163,7 +163,7 @@ class ArrayCheck:
         smallest = max(float((x / direction).min(where=x > 0, initial=1.0)), 1e-20)
         return range(level_of(1e-12 * smallest), level_of(0.1 / min(float(direction.max()), 1.0)))
 
-    def _differences(self, entries: Array) -> Differences:
+    def _differences(self, entries: Array) -> Quotients:
         start, direction = self.x[entries], self.direction[entries]
 
         def phi(t: float) -> float:
@@ -171,7 +171,7 @@ class ArrayCheck:
             moved[entries] = start + t * direction
             return self.change(moved)
 
-        return Differences(phi, self.noise, step_rounding=EPS * float(np.abs(start / direction).max()))
+        return Quotients(phi, self.noise, step_rounding=EPS * float(np.abs(start / direction).max()))
 
     def _bisect(self, entries: Array, slope: Slope) -> int:
         """Halve the entries down to one, each time keeping the half that holds more of the disagreement."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from minidl.checks import patterns
 from minidl.checks.calls import CheckFailure
-from minidl.checks.comparison import Comparison
+from minidl.checks.comparison import SlopeCheck
 from minidl.checks.evidence import Evidence, measure, measure_matrix
 from minidl.checks.neighborhood import Neighborhood
 from minidl.checks.sums import Sums
@@ -21,7 +21,7 @@ def entry_name(name: str, index: int, shape: Shape) -> str:
     return f"{name}[{', '.join(str(i) for i in np.unravel_index(index, shape))}]" if shape else name
 
 
-def diagnose(wrong: dict[str, tuple[Neighborhood, list[Comparison]]], tolerance: float) -> dict[str, str]:
+def diagnose(wrong: dict[str, tuple[Neighborhood, list[SlopeCheck]]], tolerance: float) -> dict[str, str]:
     """A sentence for each array whose gradient is wrong."""
     measured = {name: measure(here, name, found, tolerance) for name, (here, found) in wrong.items()}
     evidence = {name: e for name, (e, _) in measured.items()}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from minidl.checks.calls import epsilon
-from minidl.checks.comparison import Comparison, typical_size
+from minidl.checks.comparison import SlopeCheck, typical_size
 from minidl.checks.neighborhood import Neighborhood
-from minidl.checks.slopes import RATIO, Differences, level_of
+from minidl.checks.slopes import RATIO, Quotients, level_of
 from minidl.interfaces import Array
 
 EVERY_ENTRY = 1000
@@ -51,7 +51,7 @@ class Evidence:
 
 
 def measure(
-    here: Neighborhood, name: str, comparisons: list[Comparison], tolerance: float
+    here: Neighborhood, name: str, comparisons: list[SlopeCheck], tolerance: float
 ) -> tuple[Evidence, Array | None]:
     """The evidence on one gradient and, unless they are too large, the columns of J for its entries."""
     x, gradient = here.point[name], here.gradients[name]
@@ -94,6 +94,6 @@ def _column(here: Neighborhood, name: str, i: int, size: float) -> tuple[Array, 
     """Column i of J, and the error of the gradient's entry that it gives."""
     direction = np.zeros(here.point[name].shape)
     direction.flat[i] = size
-    line = Differences(lambda t: here.output_change(here.moved({name: direction}, t)).ravel())
+    line = Quotients(lambda t: here.output_change(here.moved({name: direction}, t)).ravel())
     error = abs(np.vdot(here.dout, line.central(LEVEL + 1) - line.central(LEVEL))) + here.noise / RATIO**LEVEL
     return line.slope(LEVEL) / size, float(error / size)

@@ -11,7 +11,7 @@ import numpy as np
 
 from minidl.backends import Backend, get_backend
 from minidl.checks.arguments import Arguments
-from minidl.checks.calls import Arrays, CheckFailure, Function, reporting, require_shape, to_host
+from minidl.checks.calls import Arrays, CheckFailure, Differentiable, reporting, require_shape, to_host
 from minidl.checks.report import CheckReport
 from minidl.checks.verify import TOLERANCE, verify
 from minidl.interfaces import Array
@@ -52,7 +52,7 @@ def check_gradient(
     def backward(_: Array, argument: Any) -> Arrays:
         return {"x": grad(argument)} if is_array else arguments.by_name(grad(argument), "grad")
 
-    function = Function(forward, backward, device, ("fun", "grad"), form="gradient")
+    function = Differentiable(forward, backward, device, ("fun", "grad"), form="gradient")
     with reporting(_name(grad, "grad")) as report:
         point = {each.name: each.array for each in arguments.inputs if is_array or each.required}
         if not is_array:
@@ -152,7 +152,9 @@ def check_backward(
     def run_backward(douts: dict[int, Any], saved: tuple[Any, ...]) -> Arrays:
         return arguments.by_name(backward(*(douts.values() if takes_dout else ()), *saved), "backward")
 
-    function = Function(run_forward, run_backward, device, form="backward" if takes_dout else "gradient")
+    function = Differentiable(
+        run_forward, run_backward, device, form="backward" if takes_dout else "gradient"
+    )
     with reporting(_name(backward, "backward")) as report:
         arguments.find_required(function, set(kwargs))
         arrays = {x.name: x.array for x in arguments.inputs if arguments.is_array(x.value)}
@@ -182,13 +184,13 @@ def _split_result(
 
 def _matrix_function(
     backend: Backend, fun: Callable[[Any], Any], product: Callable[[Any, Any], Any], names: tuple[str, str]
-) -> Function:
+) -> Differentiable:
     """A function of x whose Jacobian J is known through `product(x, u)`, which is Jᵀu."""
 
     def forward(arrays: Arrays) -> tuple[Array, Array]:
         return to_host(backend, fun(arrays["x"])), arrays["x"]
 
-    return Function(forward, lambda u, x: {"x": product(x, u)}, backend, names, form="matrix")
+    return Differentiable(forward, lambda u, x: {"x": product(x, u)}, backend, names, form="matrix")
 
 
 def _mix_rows(backend: Backend, matrix: Callable[[Any], Any], what: str, x: Array, u: Array) -> Array:

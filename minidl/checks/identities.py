@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minidl.backends import Backend
-from minidl.checks.calls import Arrays, CheckFailure, Function
+from minidl.checks.calls import Arrays, CheckFailure, Differentiable
 from minidl.checks.comparison import entry_sizes, norm, random_like
 from minidl.checks.neighborhood import Neighborhood
 from minidl.checks.one_layer import OneLayer, join
@@ -206,7 +206,7 @@ def _second_derivative(
     def backward(u: Arrays, moved: Arrays) -> Arrays:
         return {key: (Hu * v[key]).sum() for key, Hu in product(moved, u).items()}
 
-    function = Function(forward, backward, backend, ("the gradient", "the Hessian product"))
+    function = Differentiable(forward, backward, backend, ("the gradient", "the Hessian product"))
     here = Neighborhood(function, {key: np.ones(()) for key in x}, None, rng)
     errors = {
         key: np.inf if found.entries("kink") else max(each.error for each in found.comparisons)

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from minidl.checks.calls import Arrays, Function, epsilon
-from minidl.checks.comparison import ArrayCheck, Comparison, entry_sizes, norm, random_like
-from minidl.checks.slopes import Differences, level_of, rounding_noise
+from minidl.checks.calls import Arrays, Differentiable, epsilon
+from minidl.checks.comparison import ArrayCheck, SlopeCheck, entry_sizes, norm, random_like
+from minidl.checks.slopes import Quotients, level_of, rounding_noise
 from minidl.interfaces import Array
 
 OFF_KINK = 1e-3
@@ -21,7 +21,7 @@ class Neighborhood:
     """If `dout` is None, it is random."""
 
     def __init__(
-        self, function: Function, point: Arrays, dout: Array | None, rng: np.random.Generator
+        self, function: Differentiable, point: Arrays, dout: Array | None, rng: np.random.Generator
     ) -> None:
         self.function, self.point, self.rng = function, point, rng
         out = function.checked_output(point)
@@ -34,7 +34,7 @@ class Neighborhood:
 
     def compare(
         self, names: Iterable[str], tolerance: float, least_epsilon: float
-    ) -> dict[str, list[Comparison]]:
+    ) -> dict[str, list[SlopeCheck]]:
         """Compare the gradients in these arrays with finite differences."""
         coarsest = max(least_epsilon, epsilon(self.out, *self.gradients.values()))
         gradient_noise, results = self._gradient_noise(), {}
@@ -55,7 +55,7 @@ class Neighborhood:
         def excess(t: float) -> float:
             return self._along(whole, t) - sum(self._along(part, t) for part in parts) if t > 0 else 0.0
 
-        return all(each.jump for each in Differences(excess, 3 * self.noise).estimates([level_of(1e-9)]))
+        return all(each.jump for each in Quotients(excess, 3 * self.noise).estimates([level_of(1e-9)]))
 
     def off_kink(self) -> "Neighborhood":
         """The same function at a point nearby, inside the domain if such a point can be found."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minidl.backends import Backend, get_backend
-from minidl.checks.calls import Arrays, Function, reporting, require_shape, to_host
+from minidl.checks.calls import Arrays, Differentiable, reporting, require_shape, to_host
 from minidl.checks.identities import layer_identities, loss_identities, model_identities, record
 from minidl.checks.one_layer import OneLayer, join
 from minidl.checks.report import CheckReport
@@ -56,7 +56,7 @@ def check_layer(
         if first:
             report.skipped["the input"] = "it has no gradient, so this can only be a model's first layer"
         one = OneLayer(device, layer, weights, x, first)
-        verify(report, Function(one.forward, one.backward, device), one.point, seed, tolerance)
+        verify(report, Differentiable(one.forward, one.backward, device), one.point, seed, tolerance)
         if report.ok:
             record(report, layer_identities(one, rng, tolerance), tolerance)
     return report
@@ -84,7 +84,7 @@ def check_loss(
         require_shape(values, z.shape, "the result of gradients")
         return {"z": dout[:, None] * values}
 
-    function = Function(losses, gradients, device, ("losses", "gradients"), {"y": y}, form="gradient")
+    function = Differentiable(losses, gradients, device, ("losses", "gradients"), {"y": y}, form="gradient")
     with reporting(_title(loss)) as report:
         verify(report, function, {"z": z}, seed, tolerance)
         if report.ok:
@@ -125,7 +125,7 @@ def check_model(
     def backward(_: Array, w: Array) -> Arrays:
         return model.unflatten(objective.value_and_grad(w)[1])
 
-    function = Function(forward, backward, device, form="gradient")
+    function = Differentiable(forward, backward, device, form="gradient")
     with reporting(f"model of {model.params.size:,} parameters with {title}") as report:
         verify(report, function, weights, seed, tolerance, dout=np.ones(()))
         if report.ok:

@@ -36,8 +36,11 @@ class Slope:
     """Right slope minus left slope at a kink, and 0 where φ is smooth."""
 
 
-class Differences:
-    """φ is NaN outside the domain of f. `noise` is the rounding error in φ, and `step_rounding` in t."""
+class Quotients:
+    """Difference quotients of φ, which is NaN outside the domain of f.
+
+    `noise` is the rounding error in φ, and `step_rounding` is that in t.
+    """
 
     def __init__(self, phi: Callable[[float], Any], noise: float = 0.0, step_rounding: float = EPS) -> None:
         self.phi = cache(phi)

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from minidl.checks.calls import Arrays, CheckFailure, Function, epsilon
-from minidl.checks.comparison import Comparison
+from minidl.checks.calls import Arrays, CheckFailure, Differentiable, epsilon
+from minidl.checks.comparison import SlopeCheck
 from minidl.checks.diagnosis import diagnose, entry_name
 from minidl.checks.neighborhood import OUTSIDE_THE_DOMAIN, Neighborhood
 from minidl.checks.report import CheckReport
@@ -30,7 +30,7 @@ class Finding:
     """The comparisons for one array, and where they were made."""
 
     here: Neighborhood
-    comparisons: list[Comparison]
+    comparisons: list[SlopeCheck]
     remark: str = ""
 
     def entries(self, verdict: str) -> set[int]:
@@ -47,7 +47,7 @@ class Finding:
 
 def verify(
     report: CheckReport,
-    function: Function,
+    function: Differentiable,
     point: Arrays,
     seed: int,
     tolerance: float,

@@ -34,7 +34,7 @@ class Matrices(NamedTuple):
         return u * self.S[:, 0] if u.shape[1] == 1 else (u[:, None, :] @ self.S)[:, 0]
 
 
-class Differences(NamedTuple):
+class Deviations(NamedTuple):
     """S = diag(d)(I − 1qᵀ): row k measures how far output k moves from a weighted mean of the outputs."""
 
     d: Array  # (N, K)

@@ -61,7 +61,7 @@ class SelfAttention(Composite):
         return 4 * math.prod(shape) + 2 * self.heads * shape[0] ** 2
 
 
-class Cache(NamedTuple):
+class Heads(NamedTuple):
     Q: Array  # (N, heads, T, d), like K and V
     K: Array
     V: Array
@@ -76,30 +76,30 @@ class Attention(Layer):
     heads: int
     causal: bool
 
-    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Cache]:
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Heads]:
         Q, K, V = self.split(x, 3)
         c, t = 1 / math.sqrt(Q.shape[-1]), xp.arange(x.shape[1])
         S = c * Q @ T(K)
         A = softmax(xp, xp.where(t <= t[:, None], S, -math.inf) if self.causal else S)
-        return self.join(xp, A @ V), Cache(Q, K, V, A, c)
+        return self.join(xp, A @ V), Heads(Q, K, V, A, c)
 
-    def backward(self, xp: ArrayModule, w: Weights, cache: Cache, dy: Array) -> tuple[Array, Weights]:
+    def backward(self, xp: ArrayModule, w: Weights, cache: Heads, dy: Array) -> tuple[Array, Weights]:
         (Q, K, V, A, c), (dO,) = cache, self.split(dy, 1)
         dA = dO @ T(V)
         dS = A * (dA - dot(A, dA))
         return self.join(xp, c * dS @ K, c * T(dS) @ Q, T(A) @ dO), {}
 
-    def tangents(self, cache: Cache, Rx: Array) -> tuple[Array, Array, Array, Array]:
+    def tangents(self, cache: Heads, Rx: Array) -> tuple[Array, Array, Array, Array]:
         (Q, K, _, A, c), (RQ, RK, RV) = cache, self.split(Rx, 3)
         RS = c * (RQ @ T(K) + Q @ T(RK))
         return RQ, RK, RV, A * (RS - dot(A, RS))
 
-    def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dw: Weights, dx: Array) -> Array:
+    def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Heads, dw: Weights, dx: Array) -> Array:
         _, _, RV, RA = self.tangents(cache, dx)
         return self.join(xp, RA @ cache.V + cache.A @ RV)
 
     def hvp(
-        self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dy: Array, vw: Weights, vx: Array
+        self, xp: ArrayModule, w: Weights, x: Array, cache: Heads, dy: Array, vw: Weights, vx: Array
     ) -> tuple[Array, Weights]:
         (Q, K, V, A, c), (dO,), (RQ, RK, RV, RA) = cache, self.split(dy, 1), self.tangents(cache, vx)
         dA, RdA = dO @ T(V), dO @ T(RV)

@@ -24,7 +24,7 @@ from minidl.layers.base import Layer, Weights, require_sizes
 EPSILON = 1e-5
 
 
-class Cache(NamedTuple):
+class Normed(NamedTuple):
     u: Array
     s: Array
 
@@ -38,26 +38,26 @@ class Normalization(Layer):
         """An array like x, with each group along the last axis."""
         raise NotImplementedError
 
-    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Cache]:
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Normed]:
         centred = self.grouped(x) - mean(self.grouped(x))
         s = 1 / xp.sqrt(mean(centred**2) + EPSILON)
         u = (s * centred).reshape(x.shape)
-        return self.spread(w["weight"], x) * u + self.spread(w["bias"], x), Cache(u, s)
+        return self.spread(w["weight"], x) * u + self.spread(w["bias"], x), Normed(u, s)
 
-    def P(self, cache: Cache, a: Array) -> Array:
+    def P(self, cache: Normed, a: Array) -> Array:
         u, groups = self.grouped(cache.u), self.grouped(a)
         return (cache.s * (groups - mean(groups) - u * mean(u * groups))).reshape(a.shape)
 
-    def backward(self, xp: ArrayModule, w: Weights, cache: Cache, dy: Array) -> tuple[Array, Weights]:
+    def backward(self, xp: ArrayModule, w: Weights, cache: Normed, dy: Array) -> tuple[Array, Weights]:
         dw = {"weight": self.by_channel(dy * cache.u).sum(axis=0), "bias": self.by_channel(dy).sum(axis=0)}
         return self.P(cache, self.spread(w["weight"], dy) * dy), dw
 
-    def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dw: Weights, dx: Array) -> Array:
+    def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Normed, dw: Weights, dx: Array) -> Array:
         gamma, dgamma, dbeta = (self.spread(a, x) for a in (w["weight"], dw["weight"], dw["bias"]))
         return gamma * self.P(cache, dx) + dgamma * cache.u + dbeta
 
     def hvp(
-        self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dy: Array, vw: Weights, vx: Array
+        self, xp: ArrayModule, w: Weights, x: Array, cache: Normed, dy: Array, vw: Weights, vx: Array
     ) -> tuple[Array, Weights]:
         du, Ru = self.spread(w["weight"], x) * dy, self.P(cache, vx)
         hw = {"weight": self.by_channel(dy * Ru).sum(axis=0)}
@@ -65,7 +65,7 @@ class Normalization(Layer):
         bend = cache.s * (mean(u * vx) * dx + Ru * mean(u * du) + u * mean(Ru * du))
         return self.P(cache, self.spread(vw["weight"], x) * dy) - bend.reshape(x.shape), hw
 
-    def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Cache, dy: Array) -> Weights:
+    def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Normed, dy: Array) -> Weights:
         return {"weight": self.by_channel(dy * cache.u), "bias": self.by_channel(dy)}
 
     def spread(self, per_channel: Array, x: Array) -> Array:

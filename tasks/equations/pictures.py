@@ -11,7 +11,7 @@ from matplotlib.colors import CenteredNorm, LogNorm
 from matplotlib.figure import Figure
 
 from minidl import Sequential
-from minidl.tasks.equations.problems import BuiltInEquation
+from minidl.tasks.equations.problems import PDE
 from minidl.tasks.reports import style
 
 PIXELS = 201
@@ -19,7 +19,7 @@ STYLE: dict[Any, Any] = style.RC | {"axes.grid": False}
 
 
 @matplotlib.rc_context(STYLE)
-def solutions(problem: BuiltInEquation, models: Mapping[str, Sequential]) -> Figure:
+def solutions(problem: PDE, models: Mapping[str, Sequential]) -> Figure:
     """The first model's solution, and the error of each model, all on one scale."""
     (across, (left, right)), (up, (bottom, top)) = problem.axes.items()
     grid = np.meshgrid(np.linspace(left, right, PIXELS), np.linspace(bottom, top, PIXELS))
@@ -48,5 +48,5 @@ def solutions(problem: BuiltInEquation, models: Mapping[str, Sequential]) -> Fig
 
 
 @matplotlib.rc_context(STYLE)
-def save(problem: BuiltInEquation, models: Mapping[str, Sequential], path: Path) -> None:
+def save(problem: PDE, models: Mapping[str, Sequential], path: Path) -> None:
     solutions(problem, models).savefig(path)

@@ -13,7 +13,7 @@ from minidl.tasks.networks import perceptron
 
 
 @dataclass(frozen=True)
-class BuiltInEquation:
+class PDE:
     title: str
     axes: dict[str, tuple[float, float]]
     """The name and the range of each input."""
@@ -45,7 +45,7 @@ class BuiltInEquation:
 
 
 @cache
-def poisson() -> BuiltInEquation:
+def poisson() -> PDE:
     def exact(x: Array) -> Array:
         return np.sin(np.pi * x[:, 0]) * np.sin(np.pi * x[:, 1])
 
@@ -58,7 +58,7 @@ def poisson() -> BuiltInEquation:
     rng = np.random.default_rng(1)
     inside, edge = rng.random((700, 2)), rng.random((4, 50, 2))
     edge[0, :, 0], edge[1, :, 0], edge[2, :, 1], edge[3, :, 1] = 0, 1, 0, 1
-    return BuiltInEquation(
+    return PDE(
         "−Δu = 2π² sin(πx) sin(πy) on the unit square",
         {"x": (0, 1), "y": (0, 1)},
         (2, 20, 20, 1),
@@ -68,7 +68,7 @@ def poisson() -> BuiltInEquation:
 
 
 @cache
-def burgers() -> BuiltInEquation:
+def burgers() -> PDE:
     nu = 0.01 / np.pi
 
     def exact(points: Array) -> Array:
@@ -90,7 +90,7 @@ def burgers() -> BuiltInEquation:
     inside = np.column_stack([x, rng.random(3000)])
     start = np.column_stack([np.linspace(-1, 1, 150), np.zeros(150)])
     walls = np.column_stack([np.repeat([-1, 1], 50), rng.random(100)])
-    return BuiltInEquation(
+    return PDE(
         "∂u/∂t + u ∂u/∂x = (0.01/π) ∂²u/∂x² from u = −sin(πx)",
         {"x": (-1, 1), "t": (0, 1)},
         (2, 16, 16, 16, 16, 1),

@@ -5,7 +5,7 @@ from typing import Any
 from minidl import Equations, Sequential
 from minidl.interfaces import Stepper
 from minidl.optim.base import SearchSpace
-from minidl.tasks.equations.problems import BuiltInEquation
+from minidl.tasks.equations.problems import PDE
 from minidl.tasks.runs import optimizers, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.results import Progress, RunResult, Settings
@@ -17,7 +17,7 @@ SPACES: dict[str, SearchSpace] = {
 """For `minidl tune`, where the usual ranges are those of mini-batch settings."""
 
 
-def defaults(problem: BuiltInEquation, name: str, factory: optimizers.Factory, race: bool) -> dict[str, Any]:
+def defaults(problem: PDE, name: str, factory: optimizers.Factory, race: bool) -> dict[str, Any]:
     """Fields of Settings. The budget is in seconds, since steps differ in cost by a factor of thousands."""
     fields = {"batch_size": None, "evaluations": 30, "seconds": problem.seconds}
     if name == "lm":
@@ -29,7 +29,7 @@ def defaults(problem: BuiltInEquation, name: str, factory: optimizers.Factory, r
     return fields
 
 
-def objective(problem: BuiltInEquation, settings: Settings, model: Sequential) -> Equations:
+def objective(problem: PDE, settings: Settings, model: Sequential) -> Equations:
     if settings.loss or settings.agent:
         raise ValueError(f"{settings.task} is an equation, so it takes neither a loss nor agent settings")
     equations, shape = Equations(model, problem.parts), model(problem.parts[0][0][:1]).shape
@@ -39,7 +39,7 @@ def objective(problem: BuiltInEquation, settings: Settings, model: Sequential) -
 
 
 def run(
-    problem: BuiltInEquation,
+    problem: PDE,
     settings: Settings,
     optimizer: Stepper,
     model: Sequential,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from minidl import Sequential
-from minidl.tasks.equations.problems import BuiltInEquation
+from minidl.tasks.equations.problems import PDE
 from minidl.tasks.experiments.runner import Runner, folder_of
 from minidl.tasks.experiments.tuning import Tuning
 from minidl.tasks.reports import summary
@@ -32,7 +32,7 @@ class Comparison:
     target: float | None = None
     tuning: Tuning | None = None
     environment: dict[str, str] = field(default_factory=environment.describe)
-    solutions: dict[str, tuple[BuiltInEquation, dict[str, Sequential]]] = field(default_factory=dict)
+    solutions: dict[str, tuple[PDE, dict[str, Sequential]]] = field(default_factory=dict)
     """For each task that is an equation, a trained model from each optimizer, to be drawn."""
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 import minidl as dl
 from minidl.checks.networks import random_input
-from minidl.checks.slopes import RATIO, Differences, level_of
+from minidl.checks.slopes import RATIO, Quotients, level_of
 from minidl.interfaces import Array, Shape
 from minidl.tasks import networks
 from minidl.tasks.reports import style
@@ -117,8 +117,8 @@ def step_errors(network: dl.Sequential, x: Array, rng: np.random.Generator) -> t
     double, single = (dl.Objective(network.to(dtype=t), dl.MSE(), x, y) for t in ("float64", "float32"))
     slope = network.backend.to_host(double.value_and_grad(w)[1]) @ d
 
-    line = Differences(lambda t: float(double.value(w + t * d)))
-    coarse = Differences(lambda t: float(single.value(w + t * d)))
+    line = Quotients(lambda t: float(double.value(w + t * d)))
+    coarse = Quotients(lambda t: float(single.value(w + t * d)))
     levels = range(level_of(1e-13), 1)
     central = np.array([line.central(k) for k in levels])
     one_sided = np.array([(line.phi(RATIO**k) - line.phi(0.0)) / RATIO**k for k in levels])

@@ -14,7 +14,7 @@ from minidl.tasks import data, networks
 from minidl.tasks.data.arrays import Arrays, from_npz
 from minidl.tasks.data.matching import for_model
 from minidl.tasks.equations import running as equations
-from minidl.tasks.equations.problems import PROBLEMS, BuiltInEquation
+from minidl.tasks.equations.problems import PDE, PROBLEMS
 from minidl.tasks.runs import display, fingerprints, folders, optimizers, plugins, ranks, supervised
 from minidl.tasks.runs.checkpoint import Checkpoint
 from minidl.tasks.runs.results import Progress, RunResult, Settings, as_json
@@ -48,7 +48,7 @@ class Runner:
             self.datasets[task] = from_npz(task, partial(self._prepare, model=model, dtype=dtype))
         return self.datasets.get(task)
 
-    def problem(self, task: str) -> BuiltInEquation | None:
+    def problem(self, task: str) -> PDE | None:
         """The task's differential equation, if it is one."""
         return PROBLEMS[task]() if task in PROBLEMS and task not in self.datasets else None
 

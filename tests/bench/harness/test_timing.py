@@ -7,10 +7,10 @@ import pytest
 
 import minidl as dl
 from minidl.bench.harness import timing
-from minidl.bench.harness.case import RULES, Case, Workload, alternatives
+from minidl.bench.harness.case import RULES, Case, Workload
 from minidl.bench.harness.networks import SHAPES, VGG, gradient_flops, network
 from minidl.bench.harness.process import isolated, peak_megabytes
-from minidl.bench.harness.suite import Options, Skipped, require
+from minidl.bench.harness.suite import Options, Skipped, alternatives, require
 
 ONCE = Options(seconds=0.0)
 
