@@ -11,7 +11,7 @@ LARGEST_SIDE = 640
 
 
 def averaged_square(backend: Operations, mean: Array | None, G: Array, beta: float) -> Array:
-    """β mean + (1 − β) GGᵀ; or, if that would be too large, its diagonal."""
+    """β mean + (1 − β) GGᵀ, starting from the first GGᵀ; or, if that would be too large, its diagonal."""
     square = backend.matmul(G, G.T) if len(G) <= LARGEST_SIDE else (G * G).sum(axis=1)
     return square if mean is None else beta * mean + (1 - beta) * square
 

@@ -25,7 +25,7 @@ def orthogonalized(backend: Operations, D: Array) -> Array:
     if D.shape[0] > D.shape[1]:  # so that A is the smaller square
         return orthogonalized(backend, D.T.copy()).T
     a, b, c = 3.4445, -4.7750, 2.0315
-    X = D / (np.linalg.norm(D) + float(np.finfo(D.dtype).tiny))
+    X = D / np.maximum(np.linalg.norm(D), 1e-15)  # far below this, the squares in ‖D‖ underflow
     for _ in range(5):
         A = backend.matmul(X, X.T)
         X = a * X + backend.matmul(b * A + c * backend.matmul(A, A), X)

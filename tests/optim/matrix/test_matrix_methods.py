@@ -50,6 +50,17 @@ def test_newton_schulz_keeps_the_singular_vectors_and_takes_the_values_near_one(
     assert ((sigma > 0.65) & (sigma < 1.25)).all()
 
 
+@pytest.mark.parametrize("method", [optim.Muon, optim.Shampoo, optim.SOAP])
+def test_steps_stay_short_and_die_out_as_the_gradient_vanishes_in_float32(method, backend):
+    model, optimizer = dl.Sequential([dl.Dense(3, 3)], backend=backend), method(0.01)
+    for size in [*np.logspace(0, -45, 46), *np.zeros(250)]:
+        model.params[:] = 0
+        optimizer.step(dl.Objective(model, dl.MSE(), G1, size * G2), model.params)
+        move = abs(model.backend.to_host(model.params)).max()
+        assert move < 0.1
+    assert move < 1e-6
+
+
 def test_muon_orthogonalizes_nesterovs_direction():
     _, second = moves(optim.Muon(2, momentum=0.25), G1, G2)
     np.testing.assert_allclose(second, 2 * orthogonalized(dl.get_backend("numpy"), 1.25 * G2 + G1 / 16))
