@@ -70,5 +70,5 @@ class MaxPool2d(Pool2d):
         y, area = X.max(axis=1, keepdims=True), X.shape[1]
         # Of the positions that hold the maximum, the highest priority wins. NumPy's argmax is far slower.
         priority = xp.arange(area, 0, -1, dtype=np.min_scalar_type(area)).reshape(area, 1, 1, 1)
-        s = priority == (priority * (X == y)).max(axis=1, keepdims=True)
+        s = priority == (priority * (y == X)).max(axis=1, keepdims=True)
         return y[:, 0].transpose(3, 0, 1, 2), Cache(s, x.shape)

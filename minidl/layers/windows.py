@@ -31,7 +31,7 @@ def windows(xp: ArrayModule, x: Array, size: int, stride: int) -> Array:
 def fold(xp: ArrayModule, parts: Array, shape: Shape, stride: int) -> Array:
     """The transpose of `windows`: images of this shape, in which each pixel is the sum of its parts."""
     (N, C, H, W), k = shape, parts.shape[1]
-    if xp is not np and stride < k and H * W <= 4 * parts.shape[3] * parts.shape[4]:
+    if xp is not np and stride < k and 4 * parts.shape[3] * parts.shape[4] >= H * W:
         # A GPU prefers a few large operations: give each position (i, j) an image of its own, and add those.
         images = xp.zeros((C, k, k, H, W, N), parts.dtype)
         c, i, j, h, w, n = images.strides
