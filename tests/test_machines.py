@@ -102,3 +102,24 @@ def test_steps_that_a_gpu_has_queued_are_on_the_training_clock(stand_in, monkeyp
     (result,) = tmp_path.rglob("result.json")
     times = read(result)["curves"]["train_loss"]["seconds"]
     assert times[-1] == clock.now and len(times) > 2 and (np.diff(times) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quota"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/pod/job", {"pod/cpu.max": "200000 100000", "pod/job/cpu.max": "max 100000"}, 2),
+        (
+            "4:cpu,cpuacct:/docker/1f",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300", "cpu,cpuacct/cpu.cfs_period_us": "100"},
+            3,
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, np.inf),
+        ("", {}, np.inf),
+    ],
+)
+def test_the_cpu_quota_of_a_container(tmp_path, groups, files, quota):
+    for name, text in [("proc/self/cgroup", groups), *((f"sys/fs/cgroup/{n}", t) for n, t in files.items())]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert system.cpu_quota(tmp_path) == quota

@@ -1,6 +1,5 @@
 """The hardware and the versions behind a result."""
 
-import os
 import platform
 import re
 import sys
@@ -8,12 +7,14 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+from minidl.system import usable_cores
+
 
 def describe() -> dict[str, str]:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    cores = usable_cores()
     facts = {"processor": _processor(), "cores": str(cores)}
     if numba := sys.modules.get("numba"):
-        facts["threads"] = str(numba.config.NUMBA_NUM_THREADS)
+        facts["threads"] = str(min(numba.config.NUMBA_NUM_THREADS, cores))
     if cupy := sys.modules.get("cupy"):
         with suppress(AttributeError, RuntimeError):  # CuPy imports on a machine with no GPU too.
             facts["GPU"] = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()

@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 from typing import ParamSpec, TypeVar, cast
 
-from minidl import Objective, mpi
+from minidl import Objective, mpi, system
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -96,9 +96,9 @@ def _divide_cores() -> None:
     from threadpoolctl import threadpool_limits
 
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-    places = mpi.world().allgather((socket.gethostname(), cores))
+    places = mpi.world().allgather((socket.gethostname(), cores, system.usable_cores()))
     # One number for all: other thread counts would round sums differently, and the ranks must agree.
-    threads = max(1, min(len(place[1]) // places.count(place) for place in places))
+    threads = max(1, min(place[2] // places.count(place) for place in places))
     for variable in THREAD_VARIABLES:
         os.environ.setdefault(variable, str(threads))
     threadpool_limits(int(os.environ["OPENBLAS_NUM_THREADS"]))  # NumPy has read its variable already.

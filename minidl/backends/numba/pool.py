@@ -12,6 +12,7 @@ import ctypes
 import os
 import sys
 import threading
+from array import array
 from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any
@@ -22,11 +23,12 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
+from minidl import system
 from minidl.backends.numba.code import LINE
 from minidl.backends.numba.compiler import cached, setting_up
 from minidl.interfaces import Array
 
-THREADS = int(numba.config.NUMBA_NUM_THREADS)
+THREADS = min(int(numba.config.NUMBA_NUM_THREADS), system.usable_cores())
 SLOTS = 12
 """How many arrays a program can be given."""
 DATA_POINTER = object.__basicsize__
@@ -37,7 +39,7 @@ PATIENCE = 4000
 """How often an idle thread yields its core before it goes to sleep: a few milliseconds."""
 
 # Byte offsets into the pool's state. What different threads write lies on different cache lines.
-YIELD, COUNT, ASLEEP, TASKS, ARRAYS, BUSY, UNFINISHED, QUEUES, QUEUE = 0, 8, 16, 128, 136, 144, 256, 384, 128
+YIELD, TASKS, ARRAYS, BUSY, COUNT, UNFINISHED, QUEUES, QUEUE = 0, 128, 136, 144, 152, 256, 384, 128
 
 types: Any = numba.types
 I64 = ir.IntType(64)
@@ -97,8 +99,8 @@ def drain(state: int, worker: int) -> None:
     count_down(state + UNFINISHED, done)  # once, because all threads fight over this cache line
 
 
-def serve(state: int, worker: int) -> None:
-    count_down(state + ASLEEP, 1)
+def serve(state: int, worker: int, asleep: int) -> None:
+    write(asleep, 0)
     idle = 0
     while idle < 64 * PATIENCE:
         idle += 1
@@ -107,11 +109,11 @@ def serve(state: int, worker: int) -> None:
             idle = 0
         elif idle % 64 == 0:
             call(read(state + YIELD))
-    count_down(state + ASLEEP, -1)
+    write(asleep, 1)
 
 
-def run(state: int, program: int, given: int) -> None:
-    """Run a program on a tuple of arrays. With state = 0, or if the pool is busy, one thread does it all.
+def run(state: int, program: int, given: int, threads: int) -> None:
+    """Run a program on a tuple of arrays. If the pool is busy, the calling thread does it all.
 
     A program is (its tasks, the number of arenas, the number of phases, where each phase ends). The pool is
     claimed and freed here, in machine code, where Ctrl-C cannot come between the two.
@@ -120,7 +122,7 @@ def run(state: int, program: int, given: int) -> None:
     for slot in range(read(given + DATA_POINTER)):
         data = read(read(given + TUPLE_ITEMS + 8 * slot) + DATA_POINTER)
         write(arrays + 8 * slot, data + -data % LINE if slot < read(program + 8) else data)
-    alone = state == 0 or exchange(state + BUSY, 1) == 1
+    alone = threads == 1 or exchange(state + BUSY, 1) == 1
     tasks, first = read(program), 0
     for phase in range(read(program + 16)):
         end = read(program + 24 + 8 * phase)
@@ -128,7 +130,8 @@ def run(state: int, program: int, given: int) -> None:
             for task in range(first, end):
                 run_task(tasks + 24 * task, arrays, 0)
         else:
-            threads, count = read(state + COUNT), end - first
+            count = end - first
+            write(state + COUNT, threads)
             write(state + TASKS, tasks)
             write(state + ARRAYS, arrays)
             write(state + UNFINISHED, count)
@@ -163,8 +166,7 @@ class ThreadPool:
         else:
             yield_core = ctypes.CDLL(None).sched_yield
         self.state[YIELD // 8] = ctypes.cast(yield_core, ctypes.c_void_p).value or 0
-        self.state[COUNT // 8] = THREADS
-        self.state[ASLEEP // 8] = THREADS - 1
+        self.asleep = array("q", [0] + [1] * (THREADS - 1))  # quicker to read than a NumPy array
         # Unlike an Event, a SimpleQueue runs no Python code, so Ctrl-C cannot leave its lock held.
         self.alarms: list[SimpleQueue[None]] = [SimpleQueue() for _ in range(1, THREADS)]
         for worker, alarm in enumerate(self.alarms, 1):
@@ -174,15 +176,15 @@ class ThreadPool:
     def work(self, serve: Any, worker: int, alarm: SimpleQueue[None]) -> None:
         while True:
             alarm.get()
-            serve(self.address, worker)
+            serve(self.address, worker, self.asleep.buffer_info()[0] + 8 * worker)
 
-    def __call__(self, program: int, arrays: tuple[Array, ...], parallel: bool) -> None:
-        """Run a program on at most SLOTS arrays."""
-        if parallel and self.state[ASLEEP // 8]:
-            for alarm in self.alarms:
-                if alarm.empty():
+    def __call__(self, program: int, arrays: tuple[Array, ...], threads: int) -> None:
+        """Run a program on at most SLOTS arrays. Only the first `threads` threads get tasks, or are woken."""
+        if threads > 1 and 1 in self.asleep[:threads]:
+            for alarm, asleep in zip(self.alarms, self.asleep[1:threads]):
+                if asleep and alarm.empty():
                     alarm.put(None)
-        self.run(self.address if parallel else 0, program, id(arrays))
+        self.run(self.address, program, id(arrays), threads if threads < THREADS else THREADS)
 
 
 @cache

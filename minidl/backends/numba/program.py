@@ -220,9 +220,8 @@ class Program:
         rows = [(base + spans[id(calls)][0], base + spans[id(calls)][1], tile) for calls, tile in tasks]
         ends = np.cumsum([len(phase) for phase in self.phases])
         self.address = self.pin([self.pin(rows), self.arenas, len(self.phases), *ends])
-        self.parallel = (
-            THREADS > 1 and sum(call.cost for calls, _ in tasks for call in calls) > WORTH_A_THREAD
-        )
+        cost = sum(call.cost for calls, _ in tasks for call in calls)
+        self.threads = int(min(THREADS, 1 + cost // WORTH_A_THREAD, max([1, *map(len, self.phases)])))
         self.bytes = self.scratch.bytes
         return self
 
@@ -275,7 +274,7 @@ class Program:
             scratch = np.empty(0, BYTE)
         if len(scratch) < self.bytes:
             scratch = self.scratch.allocate()
-        get_pool()(self.address, (scratch, *arrays), self.parallel)
+        get_pool()(self.address, (scratch, *arrays), self.threads)
         IDLE_SCRATCH.append(scratch)
 
 

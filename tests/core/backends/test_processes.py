@@ -14,7 +14,9 @@ import minidl as dl
 ROOT = Path(__file__).parents[3]
 TRAIN = """
 import hashlib, numpy as np, minidl as dl
-from minidl import optim
+from minidl import optim, system
+
+system.usable_cores = lambda: 64  # so that a small machine runs all the threads asked for
 
 def train(seed):
     rng = np.random.default_rng(seed)
@@ -35,6 +37,27 @@ def python(script, cwd=ROOT, **env):
 
 def test_the_number_of_threads_changes_no_bit():
     assert len({python(TRAIN + "print(train(0))", NUMBA_NUM_THREADS=n).stdout for n in "125"}) == 1
+
+
+def test_threads_keep_to_the_quota_and_only_the_useful_ones_wake():
+    script = """
+system.usable_cores = lambda: 16
+from minidl.backends.numba import pool
+assert pool.THREADS == 16
+
+woken, threads = set(), pool.get_pool()
+class Alarm:
+    empty, put = lambda self: True, lambda self, _: woken.add(self)
+threads.alarms = [Alarm() for _ in threads.alarms]  # No worker really wakes, so the caller does all the work.
+
+def workers(n):
+    a = np.ones((n, n), np.float32)
+    assert (dl.get_backend("numba").matmul(a, a) == n).all()
+    return len(woken)
+
+assert 0 == workers(32) < workers(128) < workers(512) == 15, len(woken)
+"""
+    python(TRAIN + script, NUMBA_NUM_THREADS="64")
 
 
 def test_threads_that_train_at_once_get_the_serial_results():
