@@ -4,16 +4,9 @@ from pathlib import Path
 
 from minidl import system
 from minidl.backends import BACKENDS, Backend, get_backend
-from minidl.checks import (
-    CheckReport,
-    check_backward,
-    check_gradient,
-    check_hessian,
-    check_jacobian,
-    check_layer,
-    check_loss,
-    check_model,
-)
+from minidl.checks.functions import check_backward, check_gradient, check_hessian, check_jacobian
+from minidl.checks.networks import check_layer, check_loss, check_model
+from minidl.checks.report import CheckReport
 from minidl.equations.objective import Equations
 from minidl.layers import (
     AvgPool2d,

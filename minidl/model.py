@@ -1,7 +1,5 @@
 """A model: layers, and one flat vector that holds all their weights."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -193,7 +191,7 @@ class Sequential:
             view[...] = array
         self.params = w
 
-    def to(self, backend: str | Backend | None = None, dtype: Any = None) -> Sequential:
+    def to(self, backend: str | Backend | None = None, dtype: Any = None) -> "Sequential":
         """A copy of this model, on another backend or in another dtype."""
         dtype = self.dtype if dtype is None else dtype
         model = Sequential(self.layers, self.seed, dtype, backend or self.backend)

@@ -5,7 +5,7 @@ import time
 
 from minidl.backends import Backend
 from minidl.interfaces import Scalar, Step
-from minidl.status import Best, History, compared, converged, evenly_spaced, moved, trouble
+from minidl.status import Best, History, converged, evenly_spaced, losses_to_compare, moved, trouble
 from minidl.trainable import Trainable
 
 DEVICE_LOG_INTERVAL = 100
@@ -43,7 +43,7 @@ class Monitor:
         self.w_at_last_move = self.w_before_epoch = self.w.copy()
         self.unread: list[Scalar] = []
         if history.step == 0:
-            history.first_loss, history.baseline = compared(objective, history)
+            history.first_loss, history.baseline = losses_to_compare(objective, history)
             if patience and validation is not None:
                 history.best = Best(self.w.copy(), validation.evaluate(self.w)[0], step=0)
 

@@ -61,7 +61,7 @@ class History:
     best: Best | None = field(default=None, repr=False)
     first_loss: float | None = field(default=None, repr=False)
     baseline: float = field(default=math.inf, repr=False)
-    """These two are what `compared` gave before the first step."""
+    """Before the first step: the model's loss, and the loss of a constant output."""
     last_move: int = field(default=0, repr=False)
     """The last step at which the weights were seen to have moved."""
 
@@ -77,8 +77,8 @@ def sample_losses(objective: Trainable, most: int) -> tuple[float, float]:
     return objective.loss_and_baseline(evenly_spaced(objective, most))
 
 
-def compared(objective: Trainable, history: History) -> tuple[float, float]:
-    """`sample_losses` as the start and the end of a run are compared: for about the cost of one step."""
+def losses_to_compare(objective: Trainable, history: History) -> tuple[float, float]:
+    """`sample_losses` on about one batch. The start and the end of a run are compared by these."""
     return sample_losses(objective, min(max(32, len(objective) // history.steps_per_epoch), SAMPLES))
 
 
@@ -129,7 +129,7 @@ def converged(objective: Trainable, w: Array, tol: float) -> bool:
 def trouble(objective: Trainable, w: Array, history: History) -> tuple[str, str] | None:
     """The status and the reason, if the run has diverged or stalled."""
     first = history.loss[0] if history.first_loss is None else history.first_loss
-    last, baseline = compared(objective, history)
+    last, baseline = losses_to_compare(objective, history)
     if history.status == "diverged" or not (math.isfinite(last) and objective.backend.all_finite(w)):
         return "diverged", f"the loss or its derivatives were not finite by step {history.step:,}"
 

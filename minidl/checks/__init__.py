@@ -8,18 +8,3 @@ diagnosis, patterns, sums        name the mistake, from what `evidence` measures
 neighborhood, calls              run the user's code safely, near one point
 comparison, slopes               compare a gradient with finite differences that have error bars
 """
-
-from minidl.checks.functions import check_backward, check_gradient, check_hessian, check_jacobian
-from minidl.checks.networks import check_layer, check_loss, check_model
-from minidl.checks.report import CheckReport
-
-__all__ = [
-    "CheckReport",
-    "check_backward",
-    "check_gradient",
-    "check_hessian",
-    "check_jacobian",
-    "check_layer",
-    "check_loss",
-    "check_model",
-]

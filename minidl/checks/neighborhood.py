@@ -18,7 +18,7 @@ OUTSIDE_THE_DOMAIN = (ArithmeticError, AssertionError, IndexError, ValueError)
 
 
 class Neighborhood:
-    """If `dout` is None, it is random."""
+    """One point, with its output, claimed gradients and rounding errors. With no `dout`, that is random."""
 
     def __init__(
         self, function: Differentiable, point: Arrays, dout: Array | None, rng: np.random.Generator

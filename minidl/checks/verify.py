@@ -91,7 +91,7 @@ class Search:
 
     tolerance: float
     epsilon: float
-    """That of the user's inputs: the constants that go with float32 inputs are seldom more precise."""
+    """The machine epsilon of the user's inputs. If they are float32, the constants often are too."""
 
     def off_kinks(self, here: Neighborhood, names: list[str], notes: list[str]) -> dict[str, Finding]:
         """Compare these arrays here, and again at points nearby for those that have a kink."""

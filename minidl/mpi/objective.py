@@ -8,12 +8,10 @@ Every rank gets the same sums and runs the same optimizer on them, so all take t
 the same weights, which are never sent.
 """
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,12 +49,12 @@ class SharedObjective(Objective):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def batch(self, rows: Array | slice) -> SharedObjective:
+    def batch(self, rows: Array | slice) -> Self:
         batch = copy.copy(self)
         batch._take(self.rows[rows if isinstance(rows, slice) else self.backend.asarray(rows)])
         return batch
 
-    def augmented(self, augment: Augment, rng: np.random.Generator) -> SharedObjective:
+    def augmented(self, augment: Augment, rng: np.random.Generator) -> Self:
         """Each rank changes all the samples, so that the result does not depend on the number of ranks."""
         batch = copy.copy(self)
         batch.whole = self.whole.batch(self.rows).augmented(augment, rng)
@@ -140,7 +138,7 @@ class SharedGaussNewton(GaussNewtonMatrix):
         return self.shared.sum(self.local.JtJ * bool(self.shared.weight))
 
     @cached_property
-    def J(self) -> SharedJacobian:
+    def J(self) -> "SharedJacobian":
         return SharedJacobian(self.shared, self.local.J, self.R)
 
     @cached_property

@@ -69,7 +69,7 @@ def _targets(
     if loss is None or isinstance(loss, MSE):
         are_labels = targets.is_one_hot(y) or (one_per_row and (whole or numbers is None))
     else:
-        look_like_labels = one_per_row and (_are_places(y, K) or len(np.unique(y)) == K)
+        look_like_labels = one_per_row and (_are_indices(y, K) or len(np.unique(y)) == K)
         are_labels = isinstance(loss, CrossEntropy | Hinge) or look_like_labels
     if (arrays.kind or ("classification" if are_labels else "regression")) == "regression":
         y = targets.encode(y, "regression")[0]
@@ -83,13 +83,13 @@ def _targets(
 
 
 def _labels(y: Samples, model: Sequential, K: int) -> tuple[Samples, tuple[str, ...]]:
-    """For each row of y its place among the model's K outputs, and the names of those."""
+    """For each row of y, its index among the model's K outputs, and the names of those."""
     labels, classes = targets.encode(y, "classification")
     assert classes
     own = () if model.classes is None else tuple(map(str, model.classes))
     if {classes[label] for label in np.unique(labels)} <= set(own):
         return np.array([own.index(name) if name in own else 0 for name in classes])[labels], own
-    if y.shape[1] == 1 and _are_places(y, K) and (own or len(classes) != K):
+    if y.shape[1] == 1 and _are_indices(y, K) and (own or len(classes) != K):
         return y[:, 0].astype(float).astype(np.int64), own or tuple(map(str, range(K)))
     if own and y.shape[1] == 1:
         unknown = next(name for name in classes if name not in own)
@@ -99,7 +99,7 @@ def _labels(y: Samples, model: Sequential, K: int) -> tuple[Samples, tuple[str, 
     return labels, own or classes
 
 
-def _are_places(y: Samples, K: int) -> bool:
+def _are_indices(y: Samples, K: int) -> bool:
     """Whether all of y are whole numbers from 0 to K − 1."""
     numbers = targets.as_numbers(y)
     return numbers is not None and targets.is_whole(numbers) and bool(0 <= numbers.min() <= numbers.max() < K)

@@ -33,16 +33,16 @@ def run(
     model: Sequential,
     data: Dataset,
     loss: Loss,
-    descended: Loss,
+    minimized: Loss,
     checkpoint: Checkpoint | None,
     progress: Progress,
 ) -> RunResult:
-    """Train on `descended` and report `loss`. Go on from `checkpoint` if it holds anything."""
+    """Train on `minimized` and report `loss`. Go on from `checkpoint` if it holds anything."""
     x, y, validation = data.x_train, data.y_train, None
     if settings.validation:
         (x, y), aside = split(x, y, settings.validation)
-        validation = ranks.share(Objective(model, descended, *aside))
-    objective = ranks.share(Objective(model, descended, x, y), optimizer)
+        validation = ranks.share(Objective(model, minimized, *aside))
+    objective = ranks.share(Objective(model, minimized, x, y), optimizer)
     count = MEASURED_SEQUENCES if data.classes and y.ndim > 1 else MEASURED_SAMPLES
     rows = np.random.default_rng(0).permutation(len(x))[:count]
     measured = {

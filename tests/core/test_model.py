@@ -6,7 +6,7 @@ import pytest
 
 import minidl as dl
 from minidl.backends.numba.program import Program
-from tests.core.layers import BatchNorm, Dropout, Gain
+from tests.core.user_layers import BatchNorm, Dropout, Gain
 
 LAYERS = [dl.Conv2d(1, 2, 3), dl.ReLU(), dl.MaxPool2d(2), dl.Flatten(), dl.Dense(8, 10)]
 X, Y = np.random.default_rng(0).normal(size=(5, 1, 6, 6)), np.arange(5)

@@ -4,7 +4,7 @@ import pytest
 import minidl as dl
 from minidl import optim
 from minidl.tasks import networks
-from tests.core.layers import Gain
+from tests.core.user_layers import Gain
 from tests.fuzz import allocating_under
 
 SOLVERS = ["sample", "parameter", "cg"]

@@ -6,8 +6,8 @@ from minidl.curvature.lanczos import largest_eigenvalues
 from minidl.stages import LayerStage
 from minidl.tasks.rl.loss import TemporalDifference
 from tests.core.cases import TOLERANCES, distance, nested_case, random_case
-from tests.core.layers import Gain
 from tests.core.oracle import flat, torch_objective
+from tests.core.user_layers import Gain
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(9, 2)), RNG.integers(3, size=9)

@@ -9,8 +9,8 @@ from minidl.curvature.jacobian import Outer
 from minidl.io import archive
 from minidl.layers.composite import nested
 from tests.core.cases import TOLERANCES, distance, nested_case
-from tests.core.layers import Dropout, Gain
 from tests.core.oracle import flat, torch_network, torch_objective
+from tests.core.user_layers import Dropout, Gain
 
 CASES = [nested_case(seed) for seed in range(12)]
 RNG = np.random.default_rng(0)
