@@ -16,7 +16,7 @@ import numpy as np
 
 from minidl.backends.numba import recycling
 from minidl.backends.numba.code import LINE
-from minidl.backends.numba.fused import FusedStage
+from minidl.backends.numba.fused import FusedStage, as_planned
 from minidl.backends.numba.images import Image, PatchConv2d
 from minidl.backends.numba.layers.winograd import cheapest
 from minidl.curvature.jacobian import Block
@@ -50,7 +50,7 @@ class Cut(PiecewiseLinear):
         out = recycling.empty(shape, x.dtype)
         if self.image.has_margin and not join:
             out[...] = 0
-        whole, patches = (out, x) if join else (x, out)
+        whole, patches = (out, x) if join else (as_planned(x, (len(x), C, *self.image.size), x.dtype), out)
         for n, (row, column) in enumerate(np.ndindex(grid)):
             part = whole[:, :, row * h : (row + 1) * h, column * w : (column + 1) * w]
             patch = patches[n::count, :, : part.shape[2], : part.shape[3]]

@@ -39,7 +39,7 @@ def cheapest(layer: Conv2d, shape: Shape, L: int) -> tuple[float, int]:
     choices = [(1.5 * C * K * k**2 * h * w, 0)]
     for n in winograd.POINTS:
         if layer.stride == 1 and k > 1 and min(C, K) >= L and 2 <= (m := n - k + 1) <= min(H, W, h, w):
-            # With a single square, a product takes half as long again.
+            # A product is less efficient with a single square.
             squares = max(1.5, (-h // m) * (-w // m)) + 2 * max(1.25, (-H // m) * (-W // m))
             choices.append((n**2 * (squares * (0.55 * C * K + n / 2 * (C + K)) + 1.5 * C * K), m))
     return min(choices)
