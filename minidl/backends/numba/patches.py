@@ -101,7 +101,7 @@ def cycles(layers: Sequence[Any], shape: Shape, samples: int, L: int) -> float:
     total, tiles = 0.0, -(-samples // L)
     for layer in layers:
         work, m = cheapest(layer, shape, L) if isinstance(layer, Conv2d) else (0, 0)
-        # Threads that share a tile both transform its squares; with more tiles, one thread waits for the last.
+        # Threads that share a tile both transform its squares. With many tiles, one waits for the last.
         uneven = 1 if tiles > 5 else 0.5 if m else 0.1
         total += (work + 10 * math.prod(shape)) * (tiles + tiles % 2 * uneven)
         shape = layer.output_shape(shape)
