@@ -11,6 +11,10 @@ def numbers(name: str, given: Any, complex_ok: bool = False) -> Array:
     """A copy in float64, or in complex128 where that is allowed. Masked entries become NaN."""
     if given is None:
         raise TypeError(f"{name} is None, not a number")
+    if hasattr(given, "matmat"):  # SciPy's LinearOperator
+        raise TypeError(
+            f"{name} must be an array, not an operator: a Hessian's product can be given as hessp"
+        )
     array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)  # SciPy's sparse matrices
     if array.dtype.kind not in ("fiubOc" if complex_ok else "fiubO"):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype.name}")

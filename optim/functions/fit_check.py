@@ -10,7 +10,7 @@ from itertools import zip_longest
 import numpy as np
 
 from minidl.interfaces import Array
-from minidl.optim.functions.differences import Accuracy, largest
+from minidl.optim.functions.differences import FIRST_STEP, Accuracy, best_stencil, largest
 from minidl.optim.functions.driver import Ending
 from minidl.optim.functions.jacobian import JacobianCurvature
 from minidl.optim.functions.problems import Residuals
@@ -50,12 +50,12 @@ class FitTest:
             if settled or stuck:
                 self.full_rank = G.spectrum.rank == G.free.sum()
                 self.exact = bool(size <= 10 * G.rounding)
-            if settled and (self.exact or (self.full_rank and self.jac_is_right(G))):
-                return AT_MINIMUM
+            if settled and (self.exact or (self.full_rank and self.values_agree(G))):
+                return self.at_minimum(G)
         if not (settled or stuck):
             return None
         if self.confirmed(G):
-            return AT_MINIMUM
+            return self.at_minimum(G)
         return Ending(Status.STALLED, self.objection) if settled else None
 
     def settled(self, G: JacobianCurvature) -> bool:
@@ -74,8 +74,20 @@ class FitTest:
         p = -spectrum.Vt[kept].T @ (removable / spectrum.sigma[kept]) / spectrum.norms
         return self.extent.negligible(p, G.x, norms * G.free, self.tolerance)
 
-    def jac_is_right(self, G: JacobianCurvature) -> bool:
-        """The values of f along one line are enough to expose a wrong Jacobian."""
+    def at_minimum(self, G: JacobianCurvature) -> Ending:
+        """A wrong factor in a column of `jac` leaves the minimum in place, but spoils the standard errors."""
+        v = arbitrary(G.x.size) * G.spectrum.alive / G.spectrum.norms
+        if not (self.problem.jac and v.any()):
+            return AT_MINIMUM
+        v /= largest(v / self.extent.sizes())
+        found = best_stencil(lambda t: self.problem.output(G.x + t * v), 0.0, G.r, FIRST_STEP, 1.0)
+        gap = largest(found.linear - found.step * (G.J @ v))
+        if found.error < 1e-4 and gap > 0.003 * (largest(found.linear) + largest(found.quadratic)):
+            return Ending(Status.STALLED, stalled(self.problem, "the residuals do not change as jac says"))
+        return AT_MINIMUM
+
+    def values_agree(self, G: JacobianCurvature) -> bool:
+        """The values of f along one line are enough to expose a Jacobian that has led to a wrong point."""
         spectrum = G.spectrum
         if not (self.problem.jac and spectrum.rank):
             return True

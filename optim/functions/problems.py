@@ -258,7 +258,8 @@ class Residuals(PlainProblem):
 
     def value_and_grad_from(self, known: Evaluation) -> tuple[float, Array]:
         r, J = known.output, known.derivative
-        return float(r @ r) / 2, J.T @ r
+        usable = math.isfinite(np.vdot(J, J))  # if JᵀJ overflows, no step can be found
+        return float(r @ r) / 2, J.T @ r if usable else np.full(J.shape[1], np.nan)
 
     def gauss_newton(self, w: Array, *, one_row: bool = False) -> JacobianCurvature:
         known = self.with_derivative(self.keep(w), w)

@@ -51,6 +51,10 @@ class Iterate:
     gain_ratio = from_step("gain_ratio")
     damping = from_step("damping")
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """NumPy's functions see x, which is what SciPy gives to a callback."""
+        return np.array(self.x, dtype)
+
 
 class Iterates(list[Iterate]):
     """A list of iterates that prints as an iteration table."""

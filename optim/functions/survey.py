@@ -81,12 +81,15 @@ def rounding_error(value: Callable[[Array], float], x: Array, f: float, d: Array
 
     def cubic(h: float) -> float:
         found = stencil(lambda t: np.float64(value(x + t * d)), 0.0, np.float64(f), h)
+        if abs(found.cubic) < 100 * EPS * abs(found.quadratic) and abs(found.quadratic) > abs(f):
+            return math.nan  # so far above f, we would see the rounding of the higher values
         return abs(float(found.cubic)) if found.finite else 0.0
 
     for h in (0.01**k for k in range(8 if np.any(d) else 0)):
-        far, near = max(cubic(h / 5), cubic(h / 7)), max(cubic(h / 37), cubic(h / 53))
-        if not 0 < 20 * near < far:  # an error that shrinks with the step is not rounding at x: look closer
-            return max(far, near)
+        far, near = np.maximum(cubic(h / 5), cubic(h / 7)), np.maximum(cubic(h / 37), cubic(h / 53))
+        # An error that shrinks with the step is not rounding at x: look closer.
+        if not (0 < 20 * near < far or math.isnan(far + near)):
+            return float(max(far, near))
     return 0.0
 
 

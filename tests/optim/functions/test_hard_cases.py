@@ -183,3 +183,24 @@ def test_everyday_curves_from_seeds_that_the_benchmark_does_not_use():
         for residuals, x0, truth in curves.fits(family, "ones", seed=7, count=5):
             found = optim.least_squares(residuals, x0)
             assert found.success and 2 * found.cost <= np.sum(residuals(truth) ** 2)
+
+
+@pytest.mark.parametrize("method", ["newton", "dfp", "dogleg"])
+def test_a_function_that_falls_for_ever_towards_zero_has_no_minimum(method):
+    result = optim.minimize(lambda x: np.exp(-x[0]) + x[1] ** 2, [0, 1], method=method, max_iter=260)
+    assert not result.success and result.x[0] > 90
+
+
+@pytest.mark.parametrize("factor", [1, 1.3, 2])
+@pytest.mark.parametrize("bounds", [None, (-5, 5)])
+def test_a_wrong_factor_in_one_column_of_jac_does_not_give_wrong_standard_errors(factor, bounds):
+    t = np.linspace(0, 1, 9)
+    J = np.stack([factor * t, np.ones(9)], axis=1)
+    fit = optim.least_squares(lambda x: x[0] * t + x[1] - t**2, [1, -7 / 48], lambda x: J, bounds=bounds)
+    assert fit.success == (factor == 1) and ("check that jac" in fit.message) == (factor != 1)
+
+
+def test_a_jacobian_whose_square_overflows_is_a_status():
+    t = np.linspace(0, 5, 30)  # a spare exponential has drifted off, to fit the last point alone
+    fit = optim.least_squares(lambda x: x[0] + x[1] * np.exp(x[2] * t) - np.cos(t), [1, 1e-156, 71])
+    assert fit.status == "not_finite"

@@ -168,3 +168,18 @@ def test_the_benchmark_counts_a_miss_as_a_failure():
 def test_misuse_names_its_cause(arguments, error, cause):
     with pytest.raises(error, match=cause):
         optim.minimize(*arguments)
+
+
+def test_a_callback_may_treat_its_argument_as_x():
+    seen = []
+    result = optim.minimize(lambda x: x @ x, [3, 4], callback=lambda xk: seen.append(np.copy(xk)))
+    assert np.array_equal(seen, [iterate.x for iterate in result.history[1:]])
+
+
+def test_a_hessian_that_is_an_operator_is_refused_by_name():
+    from scipy.sparse.linalg import aslinearoperator
+
+    with pytest.raises(TypeError, match="hessp"):
+        optim.minimize(
+            lambda x: x @ x, [3, 4], method="newton", hess=lambda x: aslinearoperator(2 * np.eye(2))
+        )
