@@ -139,7 +139,7 @@ class Sequential:
         shape = x.shape[1:]
         if shape not in self._layouts:
             if not shape or 0 in shape:
-                raise ValueError(f"x must be (samples, features) or (samples, C, H, W), not shape {x.shape}")
+                raise ValueError(f"x must hold a row, an image or a sequence per sample, not shape {x.shape}")
             layers = with_weights(self.layers, self.unflatten(self._params))
             try:
                 self._layouts[shape] = find_layout(self.backend, layers, shape, self.network.fuses)

@@ -109,7 +109,7 @@ def descend(
         raise ValueError("patience needs validation data, to tell which weights are best")
     backend, w, batch_size = objective.backend, objective.model.params, batch_size or len(objective)
     if augment and not (isinstance(objective, Objective) and batch_size < len(objective)):
-        raise ValueError("augment needs mini-batches of data: on the full batch, f must not change")
+        raise ValueError("augment needs mini-batches of data: give a batch_size below the number of samples")
     history, modifiers = history or History(), Modifiers(optimizer, weight_decay, clip, warmup)
 
     with backend.training(), np.errstate(all="ignore"):  # an overflow shows as the status "diverged"
