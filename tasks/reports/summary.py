@@ -103,10 +103,12 @@ def status(runs: Sequence[RunResult]) -> str:
 
 
 def remarks(results: Iterable[RunResult]) -> list[str]:
-    """The runs' messages, such as why they diverged or stalled: one line for each optimizer."""
-    with_message = group((run for run in results if run.message), "optimizer")
-    messages = {name: dict.fromkeys(run.message for run in runs) for name, runs in with_message.items()}
-    return [f"{name}: {'; '.join(distinct)}" for name, distinct in messages.items()]
+    """The runs' messages, such as why they diverged or stalled, each with the seeds that it is about."""
+    seeds: dict[tuple[str, str], list[str]] = {}
+    for name, runs in group((run for run in results if run.message), "optimizer").items():
+        for run in runs:
+            seeds.setdefault((name, run.message), []).append(str(run.settings.seed))
+    return [f"{name}: {message} (seed {', '.join(which)})" for (name, message), which in seeds.items()]
 
 
 def headline(results: Sequence[RunResult], target: float | None = None) -> str:

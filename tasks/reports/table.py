@@ -1,6 +1,7 @@
 """A table of results, shown as text in a terminal, as Markdown, as LaTeX or as HTML."""
 
 import io
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
@@ -30,6 +31,11 @@ _LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
     "²": "$^2$",
     "\n": " ",
 }
+# pdfLaTeX stops at subscripts and Greek letters in text, as in the name "Adam β₂ 0.95".
+_LATEX |= {subscript: f"$_{digit}$" for digit, subscript in enumerate("₀₁₂₃₄₅₆₇₈₉")}
+for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ":
+    _name = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
+    _LATEX[_letter] = rf"$\{_name.lower() if _letter.islower() else _name.title()}$"
 
 
 def cell_text(cell: Cell) -> str:

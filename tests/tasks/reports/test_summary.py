@@ -67,3 +67,8 @@ def test_curves_that_hide_each_other_get_a_panel_each():
         "slow",
         "twin",
     ]
+
+
+def test_a_remark_names_the_seeds_that_it_is_about():
+    runs = [invented("a", [0.5], seed=seed, message=text) for seed, text in enumerate(["x", "", "y", "x"])]
+    assert summary.remarks(runs) == ["a: x (seed 0, 3)", "a: y (seed 2)"]
