@@ -186,9 +186,8 @@ class GaussNewtonMatrix:
             solver = self.solver
             if solver == "sample" and scale is not None:  # D does not pass through a dense layer's factors
                 solver = self.budget.solver_in_parameters()
-            last = System(
-                float(damping), scale, D, solver == "sample", self.factor(solver, float(damping), D)
-            )
+            solve = self.factor(solver, float(damping), D)
+            last = System(float(damping), scale, D, solver == "sample", solve)
         self.last = last
         return last
 

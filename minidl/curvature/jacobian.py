@@ -164,6 +164,5 @@ class Jacobian:
 
     def squared_column_norms(self) -> Array:
         """The diagonal of JᵀJ."""
-        return self.backend.xp.concatenate(
-            [block.squared_column_norms(self.backend) for block in self.blocks]
-        )
+        norms = [block.squared_column_norms(self.backend) for block in self.blocks]
+        return self.backend.xp.concatenate(norms)

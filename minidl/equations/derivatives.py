@@ -21,7 +21,7 @@ from minidl.layers.base import DERIVED_FROM
 Order: TypeAlias = tuple[int, ...]
 Backward: TypeAlias = Callable[[Array], tuple[Array, list[OuterSum]]]
 """From dy to da, and to a block of the Jacobian for each dense layer on the way."""
-Result: TypeAlias = tuple[Array, Backward]
+Carried: TypeAlias = tuple[Array, Backward]
 
 
 class Carrier:
@@ -35,7 +35,7 @@ class Carrier:
         self.second = [(place(ij), place(ij[:1]), place(ij[1:])) for ij in self.orders if len(ij) == 2]
         """For each second derivative, the places of aᵢⱼ, aᵢ and aⱼ in the stack."""
 
-    def forward(self, layers: Sequence[tuple[Layer, Weights]], x: Array) -> Result:
+    def forward(self, layers: Sequence[tuple[Layer, Weights]], x: Array) -> Carried:
         a = self.backend.xp.zeros((len(self.orders), *x.shape))
         a[0] = x
         for place, order in enumerate(self.orders):
@@ -43,7 +43,7 @@ class Carrier:
                 a[place, :, order[0]] = 1
         return self.chain(layers, a)
 
-    def chain(self, layers: Sequence[tuple[Layer, Weights]], a: Array) -> Result:
+    def chain(self, layers: Sequence[tuple[Layer, Weights]], a: Array) -> Carried:
         steps = []
         for layer, w in layers:
             a, step = next(rule for kind, rule in RULES.items() if isinstance(layer, kind))(self, layer, w, a)
@@ -57,7 +57,7 @@ class Carrier:
 
         return a, backward
 
-    def dense(self, layer: Dense, w: Weights, a: Array) -> Result:
+    def dense(self, layer: Dense, w: Weights, a: Array) -> Carried:
         """The layer is linear, so it treats each derivative like the value, but for the bias.
 
         y = aWᵀ + b        yᵢ = aᵢWᵀ        yᵢⱼ = aᵢⱼWᵀ
@@ -66,7 +66,7 @@ class Carrier:
         y[0] += w["bias"]
         return y, lambda dy: (times(dy, w["weight"]), [OuterSum(dy, a)])
 
-    def activation(self, layer: Layer, w: Weights, a: Array, function: Callable[..., Any]) -> Result:
+    def activation(self, layer: Layer, w: Weights, a: Array, function: Callable[..., Any]) -> Carried:
         """With s0 = σ(a), and s1, s2 and s3 for the first three derivatives of σ:
 
             y = s0        yᵢ = s1·aᵢ        yᵢⱼ = s1·aᵢⱼ + s2·aᵢ·aⱼ
@@ -95,14 +95,14 @@ class Carrier:
 
         return y, backward
 
-    def rescale(self, layer: Rescale, w: Weights, a: Array) -> Result:
+    def rescale(self, layer: Rescale, w: Weights, a: Array) -> Carried:
         """y = scale·(a − centre) + shift        yᵢ = scale·aᵢ        yᵢⱼ = scale·aᵢⱼ"""
         value, scale = layer.forward(self.backend.xp, w, a[0])
         y = scale * a
         y[0] = value
         return y, lambda dy: (scale * dy, [])
 
-    def residual(self, layer: Residual, w: Weights, a: Array) -> Result:
+    def residual(self, layer: Residual, w: Weights, a: Array) -> Carried:
         """y = a + f(a)        yᵢ = aᵢ + fᵢ        yᵢⱼ = aᵢⱼ + fᵢⱼ"""
         f, inner = self.chain(layer.children(w), a)
 
@@ -137,7 +137,7 @@ def silu(xp: ArrayModule, a: Array) -> tuple[Array, ...]:
     return a * s0, a * s1 + s0, a * s2 + 2 * s1, a * s3 + 3 * s2
 
 
-RULES: dict[type[Layer], Callable[..., Result]] = {
+RULES: dict[type[Layer], Callable[..., Carried]] = {
     Dense: Carrier.dense,
     Tanh: partial(Carrier.activation, function=tanh),
     Sigmoid: partial(Carrier.activation, function=sigmoid),
@@ -150,10 +150,8 @@ RULES: dict[type[Layer], Callable[..., Result]] = {
 def require_rules(layers: Sequence[tuple[Layer, Weights]], prefix: str = "") -> None:
     """Refuse any layer that the rules do not describe. A subclass may change only the initial weights."""
     for i, (layer, w) in enumerate(layers):
-        name, kind = (
-            f"layer {prefix}{i} ({type(layer).__name__})",
-            next((kind for kind in RULES if isinstance(layer, kind)), None),
-        )
+        name = f"layer {prefix}{i} ({type(layer).__name__})"
+        kind = next((kind for kind in RULES if isinstance(layer, kind)), None)
         if kind is None:
             known = ", ".join(kind.__name__ for kind in RULES)
             raise ValueError(f"{name} has no second derivative in its inputs here: use only {known}")

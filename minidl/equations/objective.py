@@ -16,7 +16,7 @@ import numpy as np
 from minidl.equations.curvature import EquationsHessian, EquationsMatrix
 from minidl.equations.derivatives import Carrier
 from minidl.equations.parts import Part, keep_freed_memory, value_and_grad
-from minidl.equations.recording import Recording, ResidualFunction
+from minidl.equations.recording import RecordedFunction, ResidualFunction
 from minidl.interfaces import Array, Scalar
 from minidl.memory import require_memory
 from minidl.model import Sequential
@@ -60,7 +60,7 @@ class Equations(Trainable):
         self.chunks = [chunk for part in self.parts for chunk in part.chunks()]
         keep_freed_memory()
 
-    def _read(self, i: int, part: Any) -> Recording:
+    def _read(self, i: int, part: Any) -> RecordedFunction:
         if not (isinstance(part, tuple | list) and len(part) == 2 and callable(part[1])):
             raise TypeError(f"part {i} must be a pair (points, function), as in [(inside, pde), (edge, bc)]")
         points, function = part
@@ -70,7 +70,7 @@ class Equations(Trainable):
         except ValueError as error:
             raise ValueError(f"part {i} ({name}): {error}") from None
         outputs = self.model.layout(x).output_shape[0]
-        return Recording(function, self.backend.to_host(x).copy(), outputs, f"part {i} ({name})")
+        return RecordedFunction(function, self.backend.to_host(x).copy(), outputs, f"part {i} ({name})")
 
     def __len__(self) -> int:
         return len(self.owner)

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from minidl.curvature.jacobian import Jacobian
-from minidl.equations.derivatives import Carrier, Result
+from minidl.equations.derivatives import Carried, Carrier
 from minidl.equations.formula import Formula
 from minidl.interfaces import Array, Scalar
 from minidl.layers.base import with_weights
@@ -47,7 +47,7 @@ class Part:
     def chunks(self) -> Iterator[Self]:
         return map(self.select, chunks(self.model, self.x, len(self.carrier.orders)))
 
-    def stack(self, w: Array) -> Result:
+    def stack(self, w: Array) -> Carried:
         return self.carrier.forward(with_weights(self.model.layers, self.model.unflatten(w)), self.x)
 
     def forward(self, w: Array) -> tuple[Array, Callable[[Array], Jacobian]]:

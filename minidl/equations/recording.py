@@ -22,7 +22,7 @@ from minidl.equations.formula import BINARY, UNARY, Formula, Unknown
 from minidl.interfaces import Array
 
 ResidualFunction: TypeAlias = Callable[[Array, Array, Array, Array], Any]
-Step: TypeAlias = tuple[Any, ...]
+Operation: TypeAlias = tuple[Any, ...]
 
 
 class NotDifferentiable(ValueError):
@@ -34,7 +34,7 @@ class Symbol:
 
     __slots__ = ("constants", "index", "steps")
 
-    def __init__(self, steps: list[Step], constants: list[float], step: Step) -> None:
+    def __init__(self, steps: list[Operation], constants: list[float], step: Operation) -> None:
         self.steps, self.constants, self.index = steps, constants, len(steps)
         steps.append(step)
 
@@ -110,7 +110,7 @@ for name in UNARY:  # np.sin of an array of objects calls the method sin of each
     setattr(Symbol, name, lambda self, name=name: self.then(name, self.index))
 
 
-class Group(NamedTuple):
+class PointGroup(NamedTuple):
     """Points with one formula. A function that treats some points differently gives several groups."""
 
     formula: Formula
@@ -118,7 +118,7 @@ class Group(NamedTuple):
     constants: Array  # (constants, points)
 
 
-class Recording:
+class RecordedFunction:
     def __init__(self, function: ResidualFunction, x: Array, outputs: int, name: str) -> None:
         self.function, self.x, self.name = function, x, name
         N, d = x.shape
@@ -143,8 +143,8 @@ class Recording:
                 raise ValueError(f"{name} has a term that is not finite at x = {x[points[~finite][0]]}")
         self.require_unchanged()
 
-    def record(self) -> list[Group]:
-        records: list[tuple[list[Step], list[float]]] = [([], []) for _ in self.x]
+    def record(self) -> list[PointGroup]:
+        records: list[tuple[list[Operation], list[float]]] = [([], []) for _ in self.x]
         symbols = {}
         for unknown in self.unknowns:
             step = ("unknown", *unknown)
@@ -154,7 +154,7 @@ class Recording:
             results = tuple(map(symbol.operand, residuals))
             points[tuple(symbol.steps), results].append(n)
         return [
-            Group(pruned(*key), np.array(rows), np.array([records[n][1] for n in rows]).T.copy())
+            PointGroup(pruned(*key), np.array(rows), np.array([records[n][1] for n in rows]).T.copy())
             for key, rows in points.items()
         ]
 
@@ -193,9 +193,8 @@ class Recording:
         u = self.trial_values()
         expected = self.call(u)
         for formula, points, constants in self.groups:
-            values = formula.run(
-                np, {unknown: u[unknown][points] for unknown in formula.unknowns()}, constants
-            )
+            at_points = {unknown: u[unknown][points] for unknown in formula.unknowns()}
+            values = formula.run(np, at_points, constants)
             for column, i in zip(expected[points].T, formula.results):
                 size = np.abs(column[np.isfinite(column)]).max(initial=0)
                 if not np.allclose(values[i], column, rtol=0, atol=1e-10 * size, equal_nan=True):
@@ -205,7 +204,7 @@ class Recording:
                     )
 
 
-def pruned(steps: tuple[Step, ...], results: tuple[int, ...]) -> Formula:
+def pruned(steps: tuple[Operation, ...], results: tuple[int, ...]) -> Formula:
     """Only the steps that the results need. The unknowns that remain are the ones to carry."""
     needed, given = set(results), ("unknown", "constant")
     for i in reversed(range(len(steps))):

@@ -15,7 +15,7 @@ UNUSED: dict[int, object] = {}
 """For the id of each layer, the ticket of its latest forward pass, until a derivative uses that pass."""
 
 
-class Call(NamedTuple):
+class Saved(NamedTuple):
     x: Array
     inner: Any
     ticket: object
@@ -30,45 +30,45 @@ class Guard(Layer):
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
 
-    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Call]:
+    def forward(self, xp: ArrayModule, w: Weights, x: Array) -> tuple[Array, Saved]:
         y, inner = self.layer.forward(xp, w, x.copy())
         ticket = UNUSED[id(self.layer)] = object()
-        return y.copy(), Call(x, inner, ticket)
+        return y.copy(), Saved(x, inner, ticket)
 
-    def backward(self, xp: ArrayModule, w: Weights, cache: Call, dy: Array) -> tuple[Array, Weights]:
+    def backward(self, xp: ArrayModule, w: Weights, cache: Saved, dy: Array) -> tuple[Array, Weights]:
         if self.has("input_grad") or self.has("weight_grads"):  # these hold wherever the layer stands
             return self.input_grad(xp, w, cache, dy), self.weight_grads(xp, w, cache, dy)
         dx, dw = self.layer.backward(xp, w, self.unused(xp, w, cache), dy.copy())
         dx = None if dx is None else self.checked(dx, cache.x, "the input's gradient")  # None: a first layer
         return dx, self.checked_weights(dw, w)
 
-    def input_grad(self, xp: ArrayModule, w: Weights, cache: Call, dy: Array) -> Array:
+    def input_grad(self, xp: ArrayModule, w: Weights, cache: Saved, dy: Array) -> Array:
         dx = self.layer.input_grad(xp, w, self.unused(xp, w, cache), dy.copy())
         return self.checked(dx, cache.x, "the input's gradient")
 
-    def weight_grads(self, xp: ArrayModule, w: Weights, cache: Call, dy: Array) -> Weights:
+    def weight_grads(self, xp: ArrayModule, w: Weights, cache: Saved, dy: Array) -> Weights:
         return self.checked_weights(self.layer.weight_grads(xp, w, self.unused(xp, w, cache), dy.copy()), w)
 
     # Where the layer has no method of its own, the default runs on the guarded methods above.
 
-    def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Call, dw: Weights, dx: Array) -> Array:
+    def jvp(self, xp: ArrayModule, w: Weights, x: Array, cache: Saved, dw: Weights, dx: Array) -> Array:
         if not self.has("jvp"):
             return super().jvp(xp, w, x, cache, dw, dx)
         return self.layer.jvp(xp, w, x.copy(), self.unused(xp, w, cache), dw, dx.copy())
 
     def hvp(
-        self, xp: ArrayModule, w: Weights, x: Array, cache: Call, dy: Array, vw: Weights, vx: Array
+        self, xp: ArrayModule, w: Weights, x: Array, cache: Saved, dy: Array, vw: Weights, vx: Array
     ) -> tuple[Array, Weights]:
         if not self.has("hvp"):
             return super().hvp(xp, w, x, cache, dy, vw, vx)
         return self.layer.hvp(xp, w, x.copy(), self.unused(xp, w, cache), dy.copy(), vw, vx.copy())
 
-    def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Call, dy: Array) -> Weights:
+    def per_sample_grads(self, xp: ArrayModule, w: Weights, x: Array, cache: Saved, dy: Array) -> Weights:
         if not self.has("per_sample_grads"):
             return super().per_sample_grads(xp, w, x, cache, dy)
         return self.layer.per_sample_grads(xp, w, x.copy(), self.unused(xp, w, cache), dy.copy())
 
-    def jacobian_block(self, xp: ArrayModule, w: Weights, x: Array, cache: Call, dys: list[Array]) -> Block:
+    def jacobian_block(self, xp: ArrayModule, w: Weights, x: Array, cache: Saved, dys: list[Array]) -> Block:
         if not self.has("jacobian_block"):
             return super().jacobian_block(xp, w, x, cache, dys)
         return self.layer.jacobian_block(xp, w, x, self.unused(xp, w, cache), dys)
@@ -76,7 +76,7 @@ class Guard(Layer):
     def has(self, method: str) -> bool:
         return getattr(getattr(self.layer, method), "__func__", None) is not getattr(Layer, method)
 
-    def unused(self, xp: ArrayModule, w: Weights, cache: Call) -> Any:
+    def unused(self, xp: ArrayModule, w: Weights, cache: Saved) -> Any:
         """The layer's own cache. The forward pass is repeated unless it was the last thing the layer did."""
         if UNUSED.pop(id(self.layer), None) is cache.ticket:
             return cache.inner
