@@ -17,6 +17,7 @@ from minidl.optim.functions.driver import run
 from minidl.optim.functions.fit_check import FitTest
 from minidl.optim.functions.fitter import Fitter
 from minidl.optim.functions.problems import Residuals
+from minidl.optim.functions.rank import Spectrum
 from minidl.optim.functions.results import Iterate, Result, Status
 
 TURN = 100  # iterations for each attempt; after that, only the best of them goes on
@@ -40,6 +41,17 @@ class Attempt:
 def has_pattern(r: Array) -> bool:
     """Whether neighbouring residuals are correlated, by four standard errors more than noise would be."""
     return bool(r[1:] @ r[:-1] > 4 * (r @ r) / math.sqrt(r.size))
+
+
+def has_drifted(x0: Array, fit: Result, spectrum: Spectrum) -> bool:
+    """Whether a poor fit has a parameter that changed a thousandfold, and that the data no longer hold.
+
+    The cost then approaches a limit along an endless valley, too slowly for any local test to see.
+    """
+    r, ratio = fit.fun, abs(fit.x / x0)
+    lost = (x0 != 0) & ((ratio > 1e3) | (ratio < 1e-3)) & (spectrum.covariance(r).diagonal() > 1e8 * fit.x**2)
+    poor = r[1:] @ r[:-1] > r @ r / 2 and np.linalg.norm(r) > 1e-6 * np.linalg.norm(abs(fit.jac) @ abs(fit.x))
+    return bool(poor and np.any(lost & (fit.x != 0)))
 
 
 def best_fit(

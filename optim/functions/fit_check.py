@@ -19,6 +19,7 @@ from minidl.optim.functions.stopping import AT_MINIMUM, Extent, stalled
 from minidl.optim.functions.survey import Profile, Survey, arbitrary
 
 FLAT = "the residuals do not change near x: try another start"
+DRIFTED = "the fit has drifted to where some parameters lose their effect: try another start"
 
 
 class FitTest:
@@ -122,7 +123,7 @@ class FitTest:
         clear = (axis.constant or (axis.bowl and axis.stencil.step < 1e-2) for axis in silent)
         if all(clear) or spectrum.rank + np.sum(~G.free) >= self.usual_rank(G.x):
             return True
-        self.objection = "the fit has drifted to where some parameters lose their effect: try another start"
+        self.objection = DRIFTED
         return False
 
     def usual_rank(self, x: Array) -> int:

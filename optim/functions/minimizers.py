@@ -8,10 +8,10 @@ import numpy as np
 
 from minidl.interfaces import Stepper
 from minidl.optim.functions.arrays import start_vector
-from minidl.optim.functions.attempts import best_fit
+from minidl.optim.functions.attempts import best_fit, has_drifted
 from minidl.optim.functions.bounds import BoundedResiduals, box
 from minidl.optim.functions.driver import run
-from minidl.optim.functions.fit_check import FitTest
+from minidl.optim.functions.fit_check import DRIFTED, FitTest
 from minidl.optim.functions.methods import optimizer_for
 from minidl.optim.functions.minimum_check import MinimumTest
 from minidl.optim.functions.problems import Function, Residuals
@@ -112,6 +112,8 @@ def least_squares(
     if not np.isfinite(np.linalg.norm(result.jac)):
         return LeastSquaresResult(**vars(result))
     spectrum = Spectrum(result.jac, problem.errors(x.size))
+    if result.success and has_drifted(x, result, spectrum):
+        result.status, result.message = Status.STALLED, DRIFTED
     names = [f"x[{i}]" for i in np.flatnonzero(spectrum.undetermined())]
     if names and result.status in (Status.CONVERGED, Status.STALLED):
         result.message += f"; the data do not determine {', '.join(names[:10])}{', ...' * (len(names) > 10)}"

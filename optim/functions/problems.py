@@ -69,6 +69,7 @@ class PlainProblem(ABC):
         hessp: Callable[..., Any] | None = None,
         max_evals: int | None = None,
     ) -> None:
+        jac = None if isinstance(jac, str) and jac in ("2-point", "3-point") else jac  # SciPy's spellings
         if not (jac is None or isinstance(jac, bool) or callable(jac)):
             hint = ": pass extra arguments as args=" if isinstance(jac, tuple) else f", not {jac!r}"
             raise TypeError(f"jac must be a function, True, or None for finite differences{hint}")

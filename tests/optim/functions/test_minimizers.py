@@ -183,3 +183,14 @@ def test_a_hessian_that_is_an_operator_is_refused_by_name():
         optim.minimize(
             lambda x: x @ x, [3, 4], method="newton", hess=lambda x: aslinearoperator(2 * np.eye(2))
         )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_poor_fit_that_has_drifted_down_an_endless_valley_is_no_success(seed):
+    def potential(p):  # Lennard-Jones
+        ratio = p[1] / np.linspace(3.2e-10, 8e-10, 30)
+        return 4 * p[0] * (ratio**12 - ratio**6)
+
+    y = potential([1.65e-21, 3.4e-10]) + 2e-23 * np.random.default_rng(seed).normal(size=30)
+    fit = optim.least_squares(lambda p: potential(p) - y, [1, 1e-10], jac="2-point")
+    assert fit.success == (fit.cost < 30 * 2e-23**2)
