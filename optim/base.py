@@ -8,9 +8,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.schedules import Schedule
+from minidl.optim.settings import within
 from minidl.optim.state import MUTABLE, copied, is_state, wrapped
 from minidl.training import ONE_MODEL
-from minidl.validation import within
 
 LearningRate: TypeAlias = float | Schedule | Callable[[int], float]
 """A number, a schedule, or any function of the number of steps taken."""

@@ -26,8 +26,8 @@ from minidl.interfaces import Array, Problem, Step
 from minidl.objective import Objective
 from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.line_search.searches import ExactStep, FixedStep, LineSearch, StrongWolfe
+from minidl.optim.settings import require_whole
 from minidl.units import ScaledOutputs, output_unit
-from minidl.validation import require_whole
 
 STEADY_LR = 0.25
 """The default η on mini-batches when nobody has said how long the run is."""

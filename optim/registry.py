@@ -28,9 +28,9 @@ from minidl.optim.matrix.kfac import KFAC
 from minidl.optim.matrix.muon import Muon
 from minidl.optim.matrix.shampoo import Shampoo
 from minidl.optim.matrix.soap import SOAP
+from minidl.optim.settings import choose
 from minidl.optim.trust_region.method import TrustRegion
 from minidl.optim.trust_region.sr1 import SR1
-from minidl.validation import choose
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from minidl.validation import require_whole, within
+from minidl.optim.settings import require_whole, within
 
 Unit: TypeAlias = Literal["epoch", "step"]
 

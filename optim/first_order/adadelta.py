@@ -13,7 +13,7 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.validation import within
+from minidl.optim.settings import within
 
 
 def adadelta_update(w: Array, g: Array, v: Array, u: Array, alpha: float, rho: float, eps: float) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.validation import within
+from minidl.optim.settings import within
 
 
 def adagrad_update(w: Array, g: Array, v: Array, alpha: float, eps: float) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.validation import within
+from minidl.optim.settings import within
 
 
 def adam_update(

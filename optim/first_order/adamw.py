@@ -11,7 +11,7 @@ Cost: as Adam. Loshchilov and Hutter (2019), Algorithm 2, with δ multiplied by 
 from minidl.interfaces import Array, Problem
 from minidl.optim.base import LearningRate
 from minidl.optim.first_order.adam import Adam, adam_update
-from minidl.validation import within
+from minidl.optim.settings import within
 
 
 def adamw_update(w: Array, g: Array, m: Array, v: Array, delta: float, alpha: float, *rest: float) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.validation import require_whole, within
+from minidl.optim.settings import require_whole, within
 
 
 def schedule_free_update(

@@ -15,7 +15,7 @@ import numpy as np
 
 from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
-from minidl.validation import within
+from minidl.optim.settings import within
 
 
 def plain_update(w: Array, g: Array, alpha: float) -> None:

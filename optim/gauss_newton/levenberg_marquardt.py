@@ -27,7 +27,7 @@ import numpy as np
 from minidl.interfaces import Array, Curvature, Problem, Scalar
 from minidl.optim.base import LearningRate, ModelStep
 from minidl.optim.minibatch import DampingFloor, RelaxedOptimizer
-from minidl.validation import choose, require_whole, within
+from minidl.optim.settings import choose, require_whole, within
 
 
 def paper_rule(gain: float, rejections: int) -> float:

@@ -26,7 +26,7 @@ from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate
 from minidl.optim.line_search.line import advance
 from minidl.optim.minibatch import MiniBatchOptimizer
-from minidl.validation import require_whole, within
+from minidl.optim.settings import require_whole, within
 
 
 class StochasticLM(MiniBatchOptimizer):

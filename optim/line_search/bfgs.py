@@ -20,7 +20,7 @@ from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod, SearchStep
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
-from minidl.validation import choose, within
+from minidl.optim.settings import choose, within
 
 
 def hessian_update(B: Array, s: Array, y: Array) -> Array:

@@ -18,7 +18,7 @@ from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
-from minidl.validation import choose, within
+from minidl.optim.settings import choose, within
 
 
 def fletcher_reeves(g: Array, g0: Array, y: Array, d: Array) -> Scalar:

@@ -23,7 +23,7 @@ from minidl.optim.base import LearningRate
 from minidl.optim.line_search.line import Line, Point
 from minidl.optim.line_search.parallel import ParallelWolfe
 from minidl.optim.line_search.searches import Armijo, ExactStep, FixedStep, LineSearch, StrongWolfe, Trial
-from minidl.validation import choose
+from minidl.optim.settings import choose
 
 
 @dataclass(slots=True)

@@ -25,7 +25,7 @@ from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
-from minidl.validation import require_whole
+from minidl.optim.settings import require_whole
 
 Pairs: TypeAlias = Sequence[tuple[Array, Array, float]]
 """(s, y, ρ) for each pair, with the oldest first."""

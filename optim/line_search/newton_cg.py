@@ -21,7 +21,7 @@ from minidl.optim.base import LearningRate
 from minidl.optim.line_search.descent import LineSearchMethod
 from minidl.optim.line_search.line import Point
 from minidl.optim.line_search.searches import LineSearch
-from minidl.validation import require_whole, within
+from minidl.optim.settings import require_whole, within
 
 FORCING = 0.1
 CG_ITERATIONS = 200

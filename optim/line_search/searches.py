@@ -13,7 +13,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from minidl.validation import require_whole
+from minidl.optim.settings import require_whole
 
 
 class Trial(NamedTuple):

@@ -20,7 +20,7 @@ from minidl.interfaces import Array, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.matrix.bases import LARGEST_SIDE, Eigenbasis, eigenbasis, is_due, rotated, rotated_back
 from minidl.optim.matrix.matrices import flattened, matrices
-from minidl.validation import require_whole, within
+from minidl.optim.settings import require_whole, within
 
 DECAY = 0.8
 """The weight of the old mean, when new factors are measured."""

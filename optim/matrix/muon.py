@@ -18,7 +18,7 @@ import numpy as np
 from minidl.interfaces import Array, Operations, Problem, Step
 from minidl.optim.base import LearningRate, Optimizer
 from minidl.optim.matrix.matrices import flattened, matrices
-from minidl.validation import within
+from minidl.optim.settings import within
 
 
 def orthogonalized(backend: Operations, D: Array) -> Array:

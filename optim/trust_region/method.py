@@ -22,10 +22,10 @@ import numpy as np
 from minidl.interfaces import Array, Operations, Problem
 from minidl.optim import minibatch
 from minidl.optim.base import LearningRate, ModelStep
+from minidl.optim.settings import choose, require_whole, within
 from minidl.optim.trust_region.dogleg import cauchy_point, dogleg
 from minidl.optim.trust_region.exact import exact_step
 from minidl.optim.trust_region.steihaug import steihaug
-from minidl.validation import choose, require_whole, within
 
 Subproblem: TypeAlias = Callable[[Array, Array, float], Array]
 """From B, g and Δ to the step p."""
