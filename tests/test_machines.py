@@ -28,7 +28,8 @@ def python(script, cwd=ROOT, **env):
 def test_a_clone_without_symbolic_links_imports_every_package(tmp_path):
     others = "optim", "tasks", "bench"
     for name in ("minidl", *others):
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__", *others))
+        ignore = shutil.ignore_patterns("__pycache__", *others)
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=ignore, copy_function=shutil.copy)
     for name in others:
         (tmp_path / "minidl" / name).write_text(f"../{name}")  # what Git writes in place of a link
     done = python("from minidl import bench, optim, tasks; print(optim.__file__)", cwd=tmp_path)
