@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import as_strided
 
 UFUNCS = """abs absolute add arctan cos divide equal exp expm1 floor greater isfinite isinf isnan less log
     log1p logaddexp logical_and logical_not logical_or matmul maximum minimum multiply negative power sign
-    sin sqrt square subtract tanh arccos arcsin cosh log10 sinh tan"""
+    sin sqrt square subtract tanh arccos arcsin cosh log10 sinh tan arcsinh arccosh arctanh"""
 FUNCTIONS = """all allclose any arange argmax argmin argsort ascontiguousarray broadcast_to clip concatenate
     copy copyto cumsum diag diagonal dot einsum empty empty_like expand_dims eye fill_diagonal
     flip full full_like hstack linspace max mean min moveaxis nan_to_num nonzero ones ones_like outer pad

@@ -10,6 +10,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from minidl.equations.derivatives import Order
 from minidl.interfaces import Array, ArrayModule
 
@@ -21,7 +23,7 @@ BINARY: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "subtract": (lambda xp, y, a, b: 1.0, lambda xp, y, a, b: -1.0),
     "multiply": (lambda xp, y, a, b: b, lambda xp, y, a, b: a),
     "divide": (lambda xp, y, a, b: 1 / b, lambda xp, y, a, b: -y / b),
-    "power": (lambda xp, y, a, b: b * a ** (b - 1), lambda xp, y, a, b: y * xp.log(a)),
+    "power": (lambda xp, y, a, b: b * a ** (b - 1), lambda xp, y, a, b: y * xp.log(a + (a == 0))),
 }
 UNARY: dict[str, Callable[..., Any]] = {
     "absolute": lambda xp, y, a: xp.sign(a.real),
@@ -40,7 +42,13 @@ UNARY: dict[str, Callable[..., Any]] = {
     "sinh": lambda xp, y, a: xp.cosh(a),
     "cosh": lambda xp, y, a: xp.sinh(a),
     "tanh": lambda xp, y, a: 1 - y * y,
+    "arcsinh": lambda xp, y, a: 1 / xp.cosh(y),
+    "arccosh": lambda xp, y, a: 1 / xp.sinh(y),
+    "arctanh": lambda xp, y, a: 1 / (1 - a * a),
 }
+STEEP = {"power", "sqrt", "arcsin", "arccos", "arccosh"}
+"""Their slope is infinite at the edge of their domain. But where u does not move a, as in √(x·u) at x = 0,
+it does not move y either: the chain rule's ∞·0 is 0."""
 
 
 class Formula(NamedTuple):
@@ -67,6 +75,7 @@ class Formula(NamedTuple):
                 values.append(getattr(xp, name)(*(values[i] for i in operands)))
         return values
 
+    @np.errstate(divide="ignore", invalid="ignore")
     def slopes(self, xp: ArrayModule, values: Sequence[Array]) -> list[dict[Unknown, Array]]:
         """For each residual, its slope in each unknown that it depends on."""
         slopes: list[dict[Unknown, Array]] = []
@@ -75,6 +84,7 @@ class Formula(NamedTuple):
             for i, rule in zip(operands, BINARY.get(name) or ([UNARY[name]] if name in UNARY else [])):
                 slope = rule(xp, y, *(values[k] for k in operands)) if slopes[i] else None
                 for unknown, inner in slopes[i].items():
-                    total[unknown] = total.get(unknown, 0.0) + slope * inner
+                    outer = xp.where(xp.zeros_like(y) == inner, 0, slope) if name in STEEP else slope
+                    total[unknown] = total.get(unknown, 0.0) + outer * inner
             slopes.append(total)
         return [slopes[i] for i in self.results]

@@ -15,8 +15,8 @@ X = np.random.default_rng(0).uniform(0.1, 1, (12, 2))
 DATA = np.random.default_rng(1).normal(size=12)
 
 
-def equations(function):
-    model = dl.Sequential([dl.Dense(2, 2), dl.Tanh()], dtype="float64", backend="numpy")
+def equations(function, backend="numpy"):
+    model = dl.Sequential([dl.Dense(2, 2), dl.Tanh()], dtype="float64", backend=backend)
     return dl.Equations(model, [(X, function)])
 
 
@@ -42,6 +42,13 @@ def fills_floats(x, u, du, d2u):
 
 RIGHT = {
     **{name: lambda x, u, du, d2u, name=name: getattr(np, name)(u / 4 + 0.5) for name in UNARY},
+    "arccosh": lambda x, u, du, d2u: np.arccosh(u + 3),  # its domain begins at 1
+    "root of 0": lambda x, u, du, d2u: np.sqrt((x > 0.5) * (u + 2)) + ((x > 0.5) * (u + 2)) ** 0.75,
+    "root of a maximum": lambda x, u, du, d2u: u + np.sqrt((u - 2 + abs(u - 2)) / 2),
+    "power of 0": lambda x, u, du, d2u: ((x > 0.5) * x) ** (u + 2),
+    "arcs at 1": lambda x, u, du, d2u: (
+        np.arcsin(a := 1 - (x > 0.5) * (u + 2) / 4) - np.arccos(a) + np.arccosh(2 - a)
+    ),
     "abs": lambda x, u, du, d2u: abs(u - 0.2) * u,
     "powers": lambda x, u, du, d2u: u**3 + (u + 2) ** -2 + (u + 1) ** 1.5 + 2**u + (u + 2) ** u + u**0,
     "operators": lambda x, u, du, d2u: 1 - np.square(-u) / (3 + u) + np.float32(2) * u + np.reciprocal(u + 2),
@@ -72,6 +79,13 @@ def test_the_derivatives_are_right(name):
     assert_close(problem.gauss_newton(w).dense(), J.T @ J, 1e-9)
     along_v = differences(lambda t: problem.value_and_grad(w + t * v)[1], np.zeros(1), 1e-4)
     assert_close(problem.hvp(w, v), along_v[:, 0], 1e-9)
+
+
+@pytest.mark.parametrize("name", ["root of 0", "power of 0", "arcs at 1", "arcsinh", "arctanh"])
+def test_the_device_has_the_same_slopes(name, cupy):
+    host, device = (equations(RIGHT[name], backend) for backend in ("numpy", "cupy"))
+    g = device.backend.to_host(device.value_and_grad(device.model.params)[1])
+    assert_close(g, host.value_and_grad(host.model.params)[1], 1e-12)
 
 
 @pytest.mark.parametrize(
