@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, SupportsFloat, TypeVar
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def require_whole(least: int, **values: object) -> None:
 
 def within(name: str, value: float, low: float, high: float = math.inf) -> float:
     """A setting as a float, after a check that low ≤ value < high."""
-    if not low <= value < high:
+    if not (isinstance(value, SupportsFloat) and low <= value < high):
         limit = f" and below {high:g}" if high < math.inf else ""
         raise ValueError(f"{name} must be a finite number ≥ {low:g}{limit}, not {value!r}")
     return float(value)
@@ -62,6 +62,6 @@ def within(name: str, value: float, low: float, high: float = math.inf) -> float
 
 def choose(name: str, key: str, choices: Mapping[str, T]) -> T:
     """What `key` stands for. If it is not among the choices, the error lists them."""
-    if key not in choices:
+    if key not in list(choices):  # a list can be searched for anything, even for a list
         raise ValueError(f"unknown {name} {key!r}: choose from {', '.join(choices)}")
     return choices[key]

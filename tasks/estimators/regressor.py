@@ -76,6 +76,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """y is (samples,) or (samples, outputs)."""
         require_whole(1, max_iter=self.max_iter, n_iter_no_change=self.n_iter_no_change)
+        within("n_iter_no_change", self.n_iter_no_change, 1)  # it may not be None
         within("tol", self.tol, 0)
         within("validation_fraction", self.validation_fraction, 0, 1)
         refuse_masked(X=X, y=y, sample_weight=sample_weight)
@@ -113,6 +114,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         widths = [features, *np.ravel(self.hidden_layer_sizes).tolist(), 1]
         for width in widths:
             require_whole(1, hidden_layer_sizes=width)
+            within("hidden_layer_sizes", width, 1)
         return perceptron(widths, activation())
 
     def _train(self, objective: Objective, n: float, seed: int) -> tuple[str, float, int]:

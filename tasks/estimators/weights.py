@@ -31,7 +31,7 @@ def distinct_rows(x: Array, y: Array, sample_weight: Any) -> tuple[Array, Array,
     So a weight of k is exactly k copies of a row, and no copy of a training row is used for validation.
     """
     s = np.ones(len(x)) if sample_weight is None else sample_weight
-    s = check_array(s, dtype="float64", ensure_2d=False, input_name="sample_weight")
+    s = check_array(s, dtype="float64", ensure_2d=False, ensure_min_samples=0, input_name="sample_weight")
     if s.shape != (len(x),):
         raise ValueError(f"sample_weight must have shape {(len(x),)}, one weight per sample, not {s.shape}")
     if s.min() < 0 or s.max() == 0:
