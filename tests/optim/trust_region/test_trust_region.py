@@ -86,8 +86,8 @@ def test_the_dogleg_by_hand(solve):
 def test_with_an_indefinite_hessian_the_dogleg_is_kept_if_it_beats_the_cauchy_point():
     B, g = np.diag([-1.0, 1]), np.array([1.0, 6])
     np.testing.assert_allclose(dogleg(B, g, 9), cauchy_point(B, g, 9))
-    B, g = np.diag([-1.0, 9]), np.array([1.0, 1])
-    np.testing.assert_allclose(dogleg(B, g, 9), [-1, -1 / 11])  # Newton's step with τ = 2
+    B, g = np.diag([-1.0, 2]), np.array([1.0, 2])
+    np.testing.assert_allclose(dogleg(B, g, 9), [-1, -0.5])  # Newton's step with τ = 2
 
 
 def test_steihaug_follows_negative_curvature_to_the_boundary():
