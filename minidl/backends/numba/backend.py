@@ -87,11 +87,12 @@ class NumbaBackend(Backend):
     def loss_kernel(self, loss: object, z: Array, y: Array, scale: float) -> tuple[Array, Array] | None:
         if (
             type(loss) is not CrossEntropy
-            or not suits_kernels(z)
+            or not suits_kernels(z, 1)
             or (y.shape, y.dtype) != (z.shape[:1], np.int64)
         ):
             return None
-        return losses.cross_entropy(z, y, scale) if y.min() >= 0 and y.max() < z.shape[1] else None
+        in_range = y.view(np.uint64).max() < z.shape[1]  # as unsigned, a negative label is huge
+        return losses.cross_entropy(z, y, scale) if in_range else None
 
     def training(self) -> AbstractContextManager[None]:
         return blas.one_thread()
