@@ -36,7 +36,7 @@ class Embedding(PiecewiseLinear):
         return shape[0], self.features
 
     def check_input(self, x: Array) -> None:
-        wrong = (x < 0) | (x >= self.count) | (x % 1 != 0)
+        wrong = (x < 0) | (x >= self.count) | (x != np.floor(x))
         if wrong.any():
             n, t = divmod(int(wrong.argmax()), x.shape[1])
             last = self.count - 1

@@ -207,7 +207,7 @@ class Program:
         if self.first_calls:
             self.once(*self.first_calls)
             self.phases.insert(0, self.phases.pop())
-        self.tables: list[Array] = []
+        self.tables: dict[bytes, Array] = {}
         words: list[int] = []
         spans: dict[int, tuple[int, int]] = {}
         for calls, _ in (tasks := [task for phase in self.phases for task in phase]):
@@ -244,8 +244,9 @@ class Program:
         self.scratch.size += THREADS * size
 
     def pin(self, table: Any) -> int:
-        self.tables.append(np.ascontiguousarray(table, np.int64))
-        return int(self.tables[-1].ctypes.data)
+        """The address of a table. Equal tables are stored once, so that they stay in the cache."""
+        data = np.asarray(table, np.int64).tobytes()
+        return int(self.tables.setdefault(data, np.frombuffer(data, np.int64)).ctypes.data)
 
     def encode(self, call: Call) -> list[int]:
         """The words that `compiler.emit` reads back."""

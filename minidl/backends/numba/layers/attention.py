@@ -6,6 +6,7 @@ Every product is one of kind "lanes", because each sample has its own matrices. 
 bands of queries, and stores for each band only the keys up to its end. That saves almost half of the work.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,13 +72,14 @@ Term = tuple[Buffer, Buffer]
 
 
 class AttentionTwin(Twin, of=SelfAttention):
-    """From the queries, keys and values of each token, side by side, to the heads' outputs."""
+    """From the queries, keys and values to the heads' outputs."""
 
     curved = True
 
     @classmethod
     def create(cls, layer: Any, shape: Shape, start: int, L: int) -> list[Twin]:
         before = TokenDenseTwin(Dense(layer.features, 3 * layer.features), shape, start, L)
+        before.in_groups(layer.features // layer.heads)
         start += before.weights
         after = TokenDenseTwin(Dense(layer.features, layer.features), shape, start, L)
         return [before, cls(layer, shape, start, L), after]
@@ -87,9 +89,9 @@ class AttentionTwin(Twin, of=SelfAttention):
         (T, features), L = self.out_shape, self.L
         self.d = features // self.layer.heads
         self.inner, self.heads = offsets((self.d, L)), offsets((self.layer.heads, self.d * L)).tolist()
-        self.wide, self.narrow = rows((T, 3 * features), L), rows(self.out_shape, L)
-        """Where each token starts, in the input and in the output."""
-        self.inputs = vectors((T, 3 * features))
+        self.in_head, self.in_output = rows((T, self.d), L), rows(self.out_shape, L)
+        """Where each token starts, in a head's part of the input and in the output."""
+        self.inputs = 3 * self.layer.heads * vectors((T, self.d))
 
         band = BAND if self.layer.causal else T
         self.bands = [slice(start, min(start + band, T)) for start in range(0, T, band)]
@@ -100,12 +102,14 @@ class AttentionTwin(Twin, of=SelfAttention):
         self.keys, self.size = offsets((T, L)), int((stored | 1).sum()) * L
 
     def qkv(self, x: Buffer, head: int) -> list[Buffer]:
-        return [x + head + n * self.layer.features * self.L for n in range(3)]
+        """The input holds each head's queries in one piece, then the keys, and then the values."""
+        heads, size = self.layer.heads, vectors((self.shape[0], self.d)) * self.L
+        return [x + (n * heads + self.heads.index(head)) * size for n in range(3)]
 
     def scores(self, p: Pass, tokens: Array, *terms: Term) -> Buffer:
         """The sum of XYᵀ over the terms. Y is part of an input, and `tokens` has the rows of X."""
         S, k = p.temporary(self.size), pairs(self.inner, self.inner)
-        i, j = pairs(self.starts, tokens), pairs(self.keys, self.wide)
+        i, j = pairs(self.starts, tokens), pairs(self.keys, self.in_head)
         for n, (X, Y) in enumerate(terms):
             calls = (multiply("lanes", S, X, Y, i=i[b], j=j[: b.stop], k=k, add=n > 0) for b in self.bands)
             p.each_tile(*calls)
@@ -113,13 +117,14 @@ class AttentionTwin(Twin, of=SelfAttention):
 
     def mix(self, p: Pass, out: Buffer, tokens: Array, *terms: Term, transposed: bool = False) -> None:
         """out = the sum of SY, or of SᵀY. `tokens` has the rows on the side of the queries."""
-        queries, keys = pairs(tokens, self.starts), pairs(self.wide, self.keys)
+        queries, keys = pairs(tokens, self.starts), pairs(self.in_head, self.keys)
         j = pairs(self.inner, self.inner)
         tables = [
             (keys[b], queries[b.start :]) if transposed else (queries[b], keys[: b.stop]) for b in self.bands
         ]
         for n, (S, Y) in enumerate(terms):
-            p.each_tile(*(multiply("lanes", out, S, Y, i=i, j=j, k=k[:, ::-1], add=n > 0) for i, k in tables))
+            product = partial(multiply, "lanes", out, S, Y, j=j, add=n > 0, by_rows=True)
+            p.each_tile(*(product(i=i, k=k[:, ::-1]) for i, k in tables))
 
     def by_query(self, p: Pass, kernel: Any, *buffers: Buffer) -> Buffer:
         p.each_tile(Call(kernel, (self.queries, self.d, *buffers), {}, 10 * self.size // self.L))
@@ -130,32 +135,32 @@ class AttentionTwin(Twin, of=SelfAttention):
         y = p.temporary(self.outputs * self.L)
         for head in self.heads:
             Q, K, V = self.qkv(x, head)
-            A = self.by_query(p, softmax, self.scores(p, self.wide, (Q, K)))
+            A = self.by_query(p, softmax, self.scores(p, self.in_head, (Q, K)))
             p.keep((self, head), A=A)
-            self.mix(p, y + head, self.narrow, (A, V))
+            self.mix(p, y + head, self.in_output, (A, V))
         return y
 
     def tangent(self, p: Pass, Rx: Buffer) -> Buffer:
         x, Ry = p.recall(self, "x"), p.temporary(self.outputs * self.L)
         for head in self.heads:
             (Q, K, V), (RQ, RK, RV), A = self.qkv(x, head), self.qkv(Rx, head), p.recall((self, head), "A")
-            RS = self.scores(p, self.wide, (RQ, K), (Q, RK))
+            RS = self.scores(p, self.in_head, (RQ, K), (Q, RK))
             RA = self.by_query(p, softmax_slope, RS, RS, A)
             p.keep((self, head), RA=RA)
-            self.mix(p, Ry + head, self.narrow, (RA, V), (A, RV))
+            self.mix(p, Ry + head, self.in_output, (RA, V), (A, RV))
         return Ry
 
     def input_grad(self, p: Pass, dy: Buffer) -> Buffer:
         x, dx = p.recall(self, "x"), p.temporary(self.inputs * self.L)
         for head in self.heads:
             (Q, K, V), (dQ, dK, dV), A = self.qkv(x, head), self.qkv(dx, head), p.recall((self, head), "A")
-            self.mix(p, dV, self.narrow, (A, dy + head), transposed=True)
-            dA = self.scores(p, self.narrow, (dy + head, V))
+            dA = self.scores(p, self.in_output, (dy + head, V))
             p.keep((self, head), dA=dA)
             dS = self.by_query(p, softmax_slope, p.overwrite(dA), dA, A)
             p.keep((self, head), dS=dS)
-            self.mix(p, dQ, self.wide, (dS, K))
-            self.mix(p, dK, self.wide, (dS, Q), transposed=True)
+            self.mix(p, dV, self.in_output, (A, dy + head), transposed=True)
+            self.mix(p, dQ, self.in_head, (dS, K))
+            self.mix(p, dK, self.in_head, (dS, Q), transposed=True)
         return dx
 
     def hvp(self, p: Pass, Rdy: Buffer) -> Buffer:
@@ -165,10 +170,10 @@ class AttentionTwin(Twin, of=SelfAttention):
         for head in self.heads:
             (Q, K, V), (RQ, RK, RV), (RdQ, RdK, RdV) = (self.qkv(a, head) for a in (x, Rx, Rdx))
             A, RA, dA, dS = (p.recall((self, head), name) for name in ("A", "RA", "dA", "dS"))
-            self.mix(p, RdV, self.narrow, (A, Rdy + head), (RA, dy + head), transposed=True)
-            RdA = self.scores(p, self.narrow, (Rdy + head, V), (dy + head, RV))
+            self.mix(p, RdV, self.in_output, (A, Rdy + head), (RA, dy + head), transposed=True)
+            RdA = self.scores(p, self.in_output, (Rdy + head, V), (dy + head, RV))
             RdS = self.by_query(p, softmax_slope, RdA, RdA, A)
             self.by_query(p, softmax_curvature, RdS, dA, A, RA)
-            self.mix(p, RdQ, self.wide, (RdS, K), (dS, RK))
-            self.mix(p, RdK, self.wide, (RdS, Q), (dS, RQ), transposed=True)
+            self.mix(p, RdQ, self.in_head, (RdS, K), (dS, RK))
+            self.mix(p, RdK, self.in_head, (RdS, Q), (dS, RQ), transposed=True)
         return Rdx

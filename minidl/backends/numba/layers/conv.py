@@ -114,7 +114,8 @@ class ConvTwin(LinearTwin):
 
     def sum_over_pixels(self, p: Pass, kind: str, out: Buffer, x: Buffer, dy: Buffer, add: bool) -> None:
         """x and dy are read many times, so take no more pixels at a time than stay in the cache."""
-        calls = self.gradients(kind, out, self.padded(p, x), dy, self.plane, self.taps, self.pixels, add)
+        planes = offsets((self.units, self.plane))
+        calls = self.gradients(kind, out, self.padded(p, x), dy, planes, self.taps, self.pixels, add)
         rounds = max(1, min((self.inputs + self.outputs) // CACHED, len(self.pixels) // LEAST_PIXELS))
         p.each_tile_in_rounds(list(zip(*(in_rounds(call, rounds) for call in calls))))
 

@@ -8,7 +8,7 @@ import numpy as np
 from minidl.backends.numba import moves
 from minidl.backends.numba.layers.base import Sample, Twin
 from minidl.backends.numba.layers.linear import LinearTwin
-from minidl.backends.numba.passes import DW, WEIGHTS, Pass, rows
+from minidl.backends.numba.passes import DW, WEIGHTS, Pass, rows, vectors
 from minidl.backends.numba.products import in_rounds, multiply
 from minidl.backends.numba.program import Buffer, Call, Program, offsets, pairs, spans
 from minidl.backends.numba.single import flat
@@ -106,15 +106,16 @@ class DenseTwin(LinearTwin, of=Dense):
         L, out = self.L, self.own(DW)
         for n, (x, dy) in enumerate(terms):
             tiles = pairs(offsets((p.tiles, dy.stride)), offsets((p.tiles, x.stride)))
-            dW, *db = self.gradients("dot", out, x, dy, L, offsets((self.fan_in, L)), tiles, add=n > 0)
+            units, inputs = offsets((self.units, L)), offsets((self.fan_in, L))
+            dW, *db = self.gradients("dot", out, x, dy, units, inputs, tiles, add=n > 0)
             p.once(self.by_features(p, x, dy, add=n > 0) if p.tiles < 16 and self.fan_in >= L else dW, *db)
 
     def by_features(self, p: Pass, x: Buffer, dy: Buffer, add: bool) -> Call:
         """dW with the features in the lanes, for when there are too few tiles to pay for adding up lanes."""
-        L, vectors = self.L, -(-self.fan_in // self.L)
+        L, count = self.L, -(-self.fan_in // self.L)
         samples, row = self.as_rows(p, x), self.row
         i = pairs(offsets((self.units, self.fan_in)), offsets((self.units, L)))
-        j = pairs(offsets((vectors, L)), offsets((vectors, L)))
+        j = pairs(offsets((count, L)), offsets((count, L)))
         k = pairs(offsets((p.tiles, dy.stride), (L, 1)), offsets((p.tiles, samples.stride), (L, row)))[: p.N]
         ragged = self.fan_in % L
         return multiply(
@@ -126,12 +127,12 @@ class DenseTwin(LinearTwin, of=Dense):
         x, y, W = flat(p, x, where), p.shared(self.units), self.own(WEIGHTS)
         i, j = pairs(np.arange(self.units), offsets((self.units, self.fan_in))), np.zeros((1, 2), int)
         whole = self.fan_in - self.fan_in % self.L
-        vectors, rest = np.arange(0, whole, self.L), np.arange(whole, self.fan_in)
+        starts, rest = np.arange(0, whole, self.L), np.arange(whole, self.fan_in)
         p.once(
             multiply("broadcast", y, W, x, i=i, j=j, k=pairs(rest, rest), bias=self.bias(WEIGHTS), ragged=1)
         )
         if whole:
-            p.once(multiply("dot", y, W, x, i=i, j=j, k=pairs(vectors, vectors), add=True))
+            p.once(multiply("dot", y, W, x, i=i, j=j, k=pairs(starts, starts), add=True))
         return y, np.arange(self.units)
 
 
@@ -143,17 +144,24 @@ class TokenDenseTwin(LinearTwin):
         self.units, self.fan_in = self.out_shape[-1], self.shape[-1]
         self.weights, self.by_rows = self.units * (self.fan_in + 1), self.fan_in <= self.units
         self.tokens = pairs(rows(self.out_shape, self.L), rows(self.shape, self.L))
-        self.features = offsets((self.fan_in, self.L))
+        self.features, self.places = offsets((self.fan_in, self.L)), offsets((self.units, self.L))
+        """The offset of each input and each output, from the start of its token."""
+
+    def in_groups(self, size: int) -> None:
+        """Store the first `size` outputs of all tokens together, then the next `size`, and so on."""
+        group, L = (self.shape[0], size), self.L
+        self.places = offsets((self.units // size, vectors(group) * L), (size, L))
+        self.tokens[:, 0], self.outputs = rows(group, L), self.units // size * vectors(group)
 
     def affine(self, p: Pass, slot: int, x: Buffer, y: Buffer, add: bool) -> None:
-        i = pairs(offsets((self.units, self.L)), offsets((self.units, self.fan_in)))
+        i = pairs(self.places, offsets((self.units, self.fan_in)))
         k, bias = pairs(np.arange(self.fan_in), self.features), None if add else self.bias(slot)
         p.each_tile(multiply("broadcast", y, self.own(slot), x, i=i, j=self.tokens, k=k, bias=bias, add=add))
 
     def transposed(self, p: Pass, terms: list[tuple[int, Buffer]]) -> Buffer:
         dx = p.temporary(self.inputs * self.L)
         i, j = pairs(self.features, np.arange(self.fan_in)), self.tokens[:, ::-1]
-        k = pairs(offsets((self.units, self.fan_in)), offsets((self.units, self.L)))
+        k = pairs(offsets((self.units, self.fan_in)), self.places)
         for n, (slot, dy) in enumerate(terms):
             p.each_tile(multiply("broadcast", dx, self.own(slot), dy, i=i, j=j, k=k, add=n > 0))
         return dx
@@ -161,9 +169,9 @@ class TokenDenseTwin(LinearTwin):
     def outer_sum(self, p: Pass, terms: list[tuple[Buffer, Buffer]]) -> None:
         out = p.partial_sums(self.own(DW), self.weights)
         for n, (x, dy) in enumerate(terms):
-            p.each_tile(*self.gradients("dot", out, x, dy, self.L, self.features, self.tokens, add=n > 0))
+            p.each_tile(*self.gradients("dot", out, x, dy, self.places, self.features, self.tokens, n > 0))
 
     def sample_grads(self, p: Pass, dy: Buffer) -> Buffer:
         x, grads = p.recall(self, "x"), p.temporary(self.weights * self.L)
-        p.each_tile(*self.gradients("lanes", grads, x, dy, self.L, self.features, self.tokens))
+        p.each_tile(*self.gradients("lanes", grads, x, dy, self.places, self.features, self.tokens))
         return grads

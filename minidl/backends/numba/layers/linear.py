@@ -64,22 +64,22 @@ class LinearTwin(Twin):
         out: Buffer,
         x: Buffer,
         dy: Buffer,
-        unit: int,
+        units: Array,
         inputs: Array,
         k: Array,
         add: bool = False,
     ) -> list[Call]:
         """dW = dy xᵀ and db = dy·1, summed over k; or, with `add`, only dW += dy xᵀ.
 
-        One unit's dy is `unit` reals after the last one's, and `inputs` has the offset of each input in x.
+        `units` has the offset of each unit in dy, and `inputs` that of each input in x.
         """
         width = self.L if kind == "lanes" else 1
-        i = pairs(offsets((self.units, self.fan_in * width)), offsets((self.units, unit)))
+        i = pairs(offsets((self.units, self.fan_in * width)), units)
         j = pairs(offsets((self.fan_in, width)), inputs)
         dW = multiply(kind, out, dy, x, i=i, j=j, k=k, add=add, by_rows=self.by_rows)
-        return [dW] if add else [dW, self.bias_gradient(kind, out, dy, unit, k)]
+        return [dW] if add else [dW, self.bias_gradient(kind, out, dy, units, k)]
 
-    def bias_gradient(self, kind: str, out: Buffer, dy: Buffer, unit: int, k: Array) -> Call:
+    def bias_gradient(self, kind: str, out: Buffer, dy: Buffer, units: Array, k: Array) -> Call:
         width = self.L if kind == "lanes" else 1
-        i = pairs(offsets((self.units, width)), offsets((self.units, unit)))
+        i = pairs(offsets((self.units, width)), units)
         return sums(kind, out + self.units * self.fan_in * width, dy, i, k[:, 0])

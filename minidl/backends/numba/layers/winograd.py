@@ -183,7 +183,7 @@ class Sweep:
         """Have the sweep add up dU. Returns the calls that end each task by turning it into dW."""
         S, L, p, twin, most = self.S, self.L, self.p, self.twin, len(self.shares[0])
         dW, plane = p.partial_sums(twin.own(DW), twin.weights), self.target.pixels * L
-        p.each_tile(twin.bias_gradient("dot", dW, dy, twin.plane, twin.pixels))
+        p.each_tile(twin.bias_gradient("dot", dW, dy, offsets((twin.units, twin.plane)), twin.pixels))
         stride, X_stride = self.odd(S * most * L), self.odd(most * self.row * L)
         dU, X, room = map(p.private, (self.entries * stride, self.entries * X_stride, self.m**2 * L * L))
         i, batch = (
