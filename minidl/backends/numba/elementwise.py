@@ -44,12 +44,15 @@ def exp(x: Any, minus: int = 0) -> Any:
     x = code.where(x > 80, 80, x)
     # Adding this leaves k, as an exponent, in the low bits.
     rounder = 1.5 * 2.0**fraction + 2 ** (bits - fraction - 2) - 1
-    shifted = x * (1 / math.log(2)) + rounder
+    shifted = code.math("fmuladd", x, 1 / math.log(2), rounder)
     k = shifted - rounder
     r = code.math("fmuladd", k, 2.1219444005469058277e-4, code.math("fmuladd", k, -0.693359375, x))
+    # Horner's rule in r², on pairs of terms: half as many steps wait for each other.
+    square = r * r
     series: Any = 1 / math.factorial(terms)
-    for n in range(terms - 1, 0, -1):
-        series = code.math("fmuladd", series, r, 1 / math.factorial(n))
+    for n in range(terms - 2, 0, -2):
+        pair = code.math("fmuladd", r, 1 / math.factorial(n + 1), 1 / math.factorial(n))
+        series = code.math("fmuladd", series, square, pair)
     integers = builder.bitcast(shifted.ir, ir.VectorType(ir.IntType(bits), code.lanes))
     power = Real(
         code, builder.bitcast(builder.shl(integers, code.splat(ir.IntType(bits)(fraction))), code.vector)
