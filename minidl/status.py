@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from minidl.backends import Backend
-from minidl.interfaces import Array, Step
+from minidl.interfaces import Array, Scalar, Step
 from minidl.trainable import Trainable
 
 BLOW_UP = 10
@@ -88,12 +88,12 @@ def moved(backend: Backend, w_before: Array, w: Array, fraction: float = ROUNDIN
     return not distance <= fraction * length < math.inf
 
 
-def near_minimum(objective: Trainable, w: Array, fraction: float) -> bool:
+def near_minimum(objective: Trainable, w: Array, f: Scalar, g: Array, fraction: float) -> bool:
     """Whether, going down the gradient, f starts to rise again within about this fraction of ‖w‖."""
-    backend, (f, g) = objective.backend, objective.value_and_grad(w)
+    backend = objective.backend
     f, largest, length = backend.floats(f, abs(g).max(), backend.xp.linalg.norm(w))
     if not 0 < largest < math.inf:  # a gradient of exactly zero may be a plateau, where all units saturate
-        return f == 0
+        return bool(f == 0)
     d = -g / largest
     distance = 2 * max(fraction, math.sqrt(np.finfo(w.dtype).eps)) * length
     _, g_beyond = objective.value_and_grad(w + distance / backend.xp.linalg.norm(d) * d)
@@ -106,9 +106,9 @@ def converged(objective: Trainable, w: Array, tol: float) -> bool:
     In a narrow valley the gradient points at the opposite wall, however far the floor still falls. So this
     also follows conjugate gradients towards Newton's step p, and looks for a lower f further away.
     """
-    if not near_minimum(objective, w, tol):
-        return False
     backend, (f, g) = objective.backend, objective.value_and_grad(w)
+    if not near_minimum(objective, w, f, g, tol):
+        return False
     tol, H = max(tol, math.sqrt(np.finfo(w.dtype).eps)), objective.hessian_operator(w)
     # A typical weight sets the scale. A few huge ones, as for targets near 1,000, would dominate ‖w‖.
     near = 2 * tol * math.sqrt(w.size) * np.median(abs(backend.to_host(w)))
@@ -143,6 +143,6 @@ def trouble(objective: Trainable, w: Array, history: History) -> tuple[str, str]
     # A learning rate may fall to 0 on purpose. But a method that searches for a lower loss should find one.
     since, searches = history.last_move, history.last and (history.last.trials or not history.last.accepted)
     gave_up = searches and history.step >= max(since + 10, 2 * since) and not 0 <= last < first / 1000
-    if (gave_up or since == 0) and not near_minimum(objective, w, 1e-3):
+    if (gave_up or since == 0) and not near_minimum(objective, w, *objective.value_and_grad(w), 1e-3):
         return "stalled", f"the weights have not moved since step {since:,}, and they are not at a minimum"
     return None
