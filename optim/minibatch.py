@@ -6,7 +6,7 @@ all the way there also fits the noise of that batch, and the next batch undoes i
     w ← w + η (w₊ − w)
 
 η is the optimizer's `lr`. As for every optimizer, it is the factor on the step that the method proposes.
-On one fixed function η is 1 by default, nothing else here applies, and the method is the textbook's.
+On one fixed function η is 1 by default, no adaptation applies, and the method is the textbook's.
 On mini-batches η falls linearly to 0 over the run, and each method names an `Adaptation` from below.
 
 Those adaptations bound the length of a step, which would freeze a model whose targets are in the thousands.
@@ -195,19 +195,26 @@ class RelaxedOptimizer(MiniBatchOptimizer):
         """Move w, in place, to the point that the method proposes."""
 
     def move(self, objective: Problem, w: Array, eta: float, mini_batch: bool) -> Step:
+        if self.tests_steps:
+            return self.relaxed(objective, w, eta, mini_batch, self.iterations)
+        return merged([self.relaxed(objective, w, eta, mini_batch, 1) for _ in range(self.iterations)])
+
+    def relaxed(self, objective: Problem, w: Array, eta: float, mini_batch: bool, iterations: int) -> Step:
+        """Iterate from w to w₊, and then move w part of the way there."""
         iterate = partial(self.adaptation.iterate, self) if mini_batch else self.iterate
-        rounds, iterations = (1, self.iterations) if self.tests_steps else (self.iterations, 1)
-        records: list[Step] = []
-        fraction = eta
-        for _ in range(rounds):
-            w_new = w.copy() if mini_batch or eta != 1 else w
-            for _ in range(iterations):
-                records.append(iterate(objective, w_new))
-                if not records[-1].accepted:
-                    break
-            if w_new is not w and records[0].accepted:
-                fraction = eta * self.adaptation.fraction(w, w_new) if mini_batch else eta
-                objective.backend.apply(relax, w, w_new, fraction)
-        records[0].step_size *= fraction
-        records[0].trials = sum(record.trials for record in records)
-        return records[0]
+        w_new = w.copy() if mini_batch or eta != 1 else w
+        records = [iterate(objective, w_new)]
+        while records[-1].accepted and len(records) < iterations:
+            records.append(iterate(objective, w_new))
+        record = merged(records)
+        if w_new is not w and record.accepted:
+            fraction = eta * self.adaptation.fraction(w, w_new) if mini_batch else eta
+            objective.backend.apply(relax, w, w_new, fraction)
+            record.step_size *= fraction
+        return record
+
+
+def merged(records: list[Step]) -> Step:
+    """The first iteration's record, with the trials of all."""
+    records[0].trials = sum(record.trials for record in records)
+    return records[0]

@@ -7,7 +7,7 @@ import numpy as np
 from minidl.interfaces import Array, Operations
 
 LARGEST_SIDE = 640
-"""A longer side of a matrix gets no preconditioner, since finding its eigenvectors would take too long."""
+"""A longer side of a matrix is scaled by its diagonal alone: its eigenvectors would take too long."""
 
 
 def averaged_square(backend: Operations, mean: Array | None, G: Array, beta: float) -> Array:
